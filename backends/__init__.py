@@ -1,0 +1,1 @@
+"""Code generation: the C emitter, the kernel generator and the targets."""

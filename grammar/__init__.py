@@ -1,0 +1,12 @@
+"""Lark grammars."""
+
+from functools import cache
+from importlib.resources import files
+
+from lark import Lark
+
+
+@cache
+def parser(name: str) -> Lark:
+    """The LALR parser for `name`.lark."""
+    return Lark(files(__name__).joinpath(f"{name}.lark").read_text(), parser="lalr", maybe_placeholders=True)

@@ -1,0 +1,117 @@
+"""Elementwise expressions: the body of a `map`, and the epilogue of a layer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from alohac.ir.errors import require
+from alohac.ir.functions import FUNCTIONS
+from alohac.ir.types import DTYPE_NAMES, F32, Array, DType
+
+
+class Expr(ABC):
+    @abstractmethod
+    def infer(self, operands: Sequence[DType]) -> DType: ...
+
+    @abstractmethod
+    def evaluate(self, operands: Sequence[Array]) -> Array: ...
+
+    def map_terms(self, change: Callable[["Expr"], "Expr"]) -> "Expr":
+        """This expression with `change` applied to every term, arguments first."""
+        return change(self)
+
+    def substitute(self, operands: Sequence["Expr"]) -> "Expr":
+        """This expression with `operands[i]` in place of `$i`."""
+        return self.map_terms(lambda term: operands[term.index] if isinstance(term, Operand) else term)
+
+    def walk(self) -> Iterator["Expr"]:
+        """Every term, arguments before their call."""
+        yield self
+
+    def __add__(self, other: "Expr | float") -> "Expr":
+        return call("add", self, other)
+
+    def __sub__(self, other: "Expr | float") -> "Expr":
+        return call("sub", self, other)
+
+    def __mul__(self, other: "Expr | float") -> "Expr":
+        return call("mul", self, other)
+
+    def __truediv__(self, other: "Expr | float") -> "Expr":
+        return call("div", self, other)
+
+
+@dataclass(frozen=True)
+class Operand(Expr):
+    index: int
+
+    def infer(self, operands: Sequence[DType]) -> DType:
+        require(self.index < len(operands), f"there is no operand {self}")
+        return operands[self.index]
+
+    def evaluate(self, operands: Sequence[Array]) -> Array:
+        return operands[self.index]
+
+    def __str__(self) -> str:
+        return f"${self.index}"
+
+
+@dataclass(frozen=True)
+class Literal(Expr):
+    value: float
+    dtype: DType = F32
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "value", self.dtype.type(self.value).item())
+
+    def infer(self, operands: Sequence[DType]) -> DType:
+        return self.dtype
+
+    def evaluate(self, operands: Sequence[Array]) -> Array:
+        return np.asarray(self.value, self.dtype)
+
+    def __str__(self) -> str:
+        digits = str(self.dtype.type(self.value) if self.dtype.kind == "f" else int(self.value))
+        return digits if self.dtype == F32 else f"{digits}:{DTYPE_NAMES[self.dtype]}"
+
+
+@dataclass(frozen=True)
+class Call(Expr):
+    function: str
+    arguments: tuple[Expr, ...]
+
+    def infer(self, operands: Sequence[DType]) -> DType:
+        require(self.function in FUNCTIONS, f"there is no function {self.function}")
+        return FUNCTIONS[self.function].infer(self.function, [a.infer(operands) for a in self.arguments])
+
+    def evaluate(self, operands: Sequence[Array]) -> Array:
+        return np.asarray(FUNCTIONS[self.function].evaluate(*(a.evaluate(operands) for a in self.arguments)))
+
+    def map_terms(self, change: Callable[[Expr], Expr]) -> Expr:
+        return change(Call(self.function, tuple(a.map_terms(change) for a in self.arguments)))
+
+    def walk(self) -> Iterator[Expr]:
+        for argument in self.arguments:
+            yield from argument.walk()
+        yield self
+
+    def __str__(self) -> str:
+        return f"{self.function}({', '.join(map(str, self.arguments))})"
+
+
+def call(function: str, *arguments: Expr | float) -> Expr:
+    """A call in which plain numbers stand for float32 literals."""
+    return Call(function, tuple(a if isinstance(a, Expr) else Literal(a) for a in arguments))
+
+
+def cast(x: Expr, dtype: DType) -> Expr:
+    return call(DTYPE_NAMES[dtype], x)
+
+
+def clamp(x: Expr, low: Expr | float, high: Expr | float) -> Expr:
+    return call("min", call("max", x, low), high)
+
+
+X, Y, Z = Operand(0), Operand(1), Operand(2)

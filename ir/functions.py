@@ -1,0 +1,82 @@
+"""The scalar functions of elementwise expressions: type rule and NumPy meaning."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from alohac.ir.errors import require
+from alohac.ir.types import BOOL, DTYPE_NAMES, DTYPES, Array, DType
+
+FLOATS, NUMBERS, ANY = "f", "fiu", "fiub"
+
+
+@dataclass(frozen=True)
+class Function:
+    arity: int
+    kinds: str  # NumPy kinds of the arguments, which all have one type
+    evaluate: Callable[..., Array]
+    result: DType | None = None  # the arguments' type if None
+    conditions: int = 0  # leading bool arguments
+
+    def infer(self, name: str, arguments: Sequence[DType]) -> DType:
+        require(len(arguments) == self.arity, f"{name} takes {self.arity} arguments")
+        conditions, values = arguments[: self.conditions], arguments[self.conditions :]
+        if set(conditions) - {BOOL} or len(set(values)) != 1 or values[0].kind not in self.kinds:
+            require(False, f"{name} does not take ({', '.join(DTYPE_NAMES[dtype] for dtype in arguments)})")
+        return values[0] if self.result is None else self.result
+
+
+def _divide(a: Array, b: Array) -> Array:
+    """Integers divide toward zero, as in C; a zero divisor gives zero."""
+    return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
+
+
+def _cast(dtype: DType, x: Array) -> Array:
+    """Floats truncate and saturate on the way to an integer, and NaN gives zero; integers wrap."""
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.astype(dtype)
+    limits = np.iinfo(dtype)
+    low, high = x <= float(limits.min), x >= float(limits.max)
+    inside = np.where(low | high | np.isnan(x), 0, x).astype(dtype)
+    return np.where(low, dtype.type(limits.min), np.where(high, dtype.type(limits.max), inside))
+
+
+FUNCTIONS: dict[str, Function] = {
+    "add": Function(2, NUMBERS, np.add),
+    "sub": Function(2, NUMBERS, np.subtract),
+    "mul": Function(2, NUMBERS, np.multiply),
+    "div": Function(2, NUMBERS, _divide),
+    "min": Function(2, NUMBERS, np.minimum),
+    "max": Function(2, NUMBERS, np.maximum),
+    "neg": Function(1, NUMBERS, np.negative),
+    "abs": Function(1, NUMBERS, np.abs),
+    "pow": Function(2, FLOATS, np.power),
+    "sqrt": Function(1, FLOATS, np.sqrt),
+    "exp": Function(1, FLOATS, np.exp),
+    "log": Function(1, FLOATS, np.log),
+    "log1p": Function(1, FLOATS, np.log1p),
+    "sin": Function(1, FLOATS, np.sin),
+    "cos": Function(1, FLOATS, np.cos),
+    "tanh": Function(1, FLOATS, np.tanh),
+    "sigmoid": Function(1, FLOATS, lambda x: 1 / (1 + np.exp(-x))),
+    "erf": Function(1, FLOATS, _erf),
+    "floor": Function(1, FLOATS, np.floor),
+    "ceil": Function(1, FLOATS, np.ceil),
+    "round": Function(1, FLOATS, np.rint),
+    "if_less": Function(4, NUMBERS, lambda a, b, then, otherwise: np.where(a < b, then, otherwise)),
+    "less": Function(2, NUMBERS, np.less, BOOL),
+    "less_equal": Function(2, NUMBERS, np.less_equal, BOOL),
+    "equal": Function(2, ANY, np.equal, BOOL),
+    "and": Function(2, "b", np.logical_and),
+    "or": Function(2, "b", np.logical_or),
+    "not": Function(1, "b", np.logical_not),
+    "where": Function(3, ANY, np.where, conditions=1),
+    **{name: Function(1, ANY, partial(_cast, dtype), dtype) for name, dtype in DTYPES.items()},
+}

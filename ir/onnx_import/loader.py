@@ -1,0 +1,36 @@
+"""Reads an ONNX file, and says what is wrong with one that cannot be read."""
+
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from alohac.ir.errors import InputError
+
+MAX_MODEL_BYTES = 2**31 - 1  # protobuf's own limit
+
+
+def load_model(path: Path) -> onnx.ModelProto:
+    size = path.stat().st_size
+    if size == 0:
+        raise InputError(f"{path} is empty; export the model again")
+    if size > MAX_MODEL_BYTES:
+        raise InputError(f"{path} has {size:,} bytes; the limit for a model is 2 GiB")
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError:
+        model = None
+    # A file that is cut between two fields still decodes.
+    if model is None or not model.graph.output or not model.opset_import:
+        raise InputError(f"{path} is not an ONNX model, or is cut short; export or copy it again")
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (onnx.checker.ValidationError, ValueError, OSError) as error:
+        raise InputError(f"{path}: cannot read the model's external weights: {error}") from None
+    return model
+
+
+def serialized(model: onnx.ModelProto) -> bytes:
+    if model.ByteSize() > MAX_MODEL_BYTES:
+        raise InputError("the model and its weights exceed the limit of 2 GiB")
+    return bytes(model.SerializeToString(deterministic=True))

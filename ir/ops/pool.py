@@ -1,0 +1,60 @@
+"""Pooling."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from alohac.ir.errors import require
+from alohac.ir.op import Op, Types, exactly
+from alohac.ir.ops.window import Axis, tap_views, window_axes
+from alohac.ir.types import Array, Ints, TensorType
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """The maximum or mean of each window of x [batch, *space, channels].
+
+    Padding never wins a maximum. A mean divides by the taps on the input and on `counted_pads`, which is
+    the part of `pads` that counts as zeros.
+    """
+
+    name = "pool"
+    kind: Literal["max", "mean"]
+    taps: Ints
+    strides: Ints = ()
+    dilations: Ints = ()
+    pads: Ints = ()
+    counted_pads: Ints = ()
+
+    def axes(self, x: Ints) -> tuple[Axis, ...]:
+        return window_axes(x[1:-1], self.taps, self.strides, self.dilations, self.pads)
+
+    def counts(self, x: Ints) -> list[list[int]]:
+        """Per axis and output position, the taps that a mean counts; a window's divisor is their product."""
+        counted, rank = self.counted_pads or (0,) * 2 * len(self.taps), len(self.taps)
+        counts = []
+        for axis, before, after in zip(self.axes(x), counted[:rank], counted[rank:], strict=True):
+            widened = replace(axis, size=before + axis.size + after, before=axis.before - before)
+            counts.append([max(1, len(widened.taps_inside(output))) for output in range(axis.outputs)])
+        return counts
+
+    def infer(self, operands: Types) -> Types:
+        (x,) = exactly(1, operands)
+        require(self.kind == "max" or x.dtype.kind == "f", f"cannot take the mean of {x}")
+        require(len(self.counted_pads) in (0, 2 * len(self.taps)), "counted_pads must match pads")
+        return [x.with_shape((*x.shape[:1], *(axis.outputs for axis in self.axes(x.shape)), *x.shape[-1:]))]
+
+    def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
+        (x,) = operands
+        if self.kind == "max":
+            lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+            return [functools.reduce(np.maximum, tap_views(x, self.axes(x.shape), lowest))]
+        divisors = np.asarray(math.prod(np.ix_(*self.counts(x.shape))), x.dtype)
+        return [functools.reduce(np.add, tap_views(x, self.axes(x.shape), 0)) / divisors[..., None]]
+
+    def rows(self, result: TensorType) -> int:
+        return math.prod(result.shape[:-2])

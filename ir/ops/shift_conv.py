@@ -1,0 +1,58 @@
+"""Convolution as a 16-bit fixed-point engine computes it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from alohac.ir.errors import require
+from alohac.ir.op import Op, Types, exactly
+from alohac.ir.ops.linear import Conv
+from alohac.ir.types import I16, Array, Ints
+
+
+@dataclass(frozen=True)
+class ShiftConv(Op):
+    """x [1, in, height, width], weights [out, taps, taps, in] and bias [out] give [1, out, height, width].
+
+    Starting from the bias, each `group` of input channels adds its sum of products shifted right by `shift`.
+    The shift floors, and the running total saturates to 16 bits after every group. ReLU comes last.
+    `useful_macs` is the work of the layer that this stands for, without the padding that the engine needs.
+    """
+
+    name = "shift_conv"
+    shift: int
+    group: int
+    useful_macs: int
+    stride: int = 1
+    pad: int = 0
+    relu: bool = False
+
+    @property
+    def _conv(self) -> Conv:
+        return Conv(strides=(self.stride,) * 2, pads=(self.pad,) * 4, planar=True)
+
+    def _shape(self, x: Ints, weights: Ints) -> Ints:
+        batch, height, width, channels = self._conv.sum_shape(x, weights)
+        return batch, channels, height, width
+
+    def infer(self, operands: Types) -> Types:
+        x, weights, bias = exactly(3, operands)
+        require(x.dtype == weights.dtype == bias.dtype == I16, "takes 16-bit operands")
+        require(x.rank == 4 and bias.shape == weights.shape[:1], f"{x}, {weights} and {bias} do not fit")
+        require(0 <= self.shift < 32 and self.group >= 1, "shift or group is out of range")
+        return [x.with_shape(self._shape(x.shape, weights.shape))]
+
+    def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
+        x, weights, bias = operands
+        total = bias.astype(np.float64)
+        for first in range(0, x.shape[1], self.group):
+            group = slice(first, first + self.group)
+            # float64 holds these sums exactly, and has a fast matrix product.
+            sums = self._conv.products(x[:, group].astype(np.float64), weights[..., group].astype(np.float64))
+            total = np.clip(total + np.floor(sums * math.ldexp(1, -self.shift)), -32768, 32767)
+        return [(np.maximum(total, 0) if self.relu else total).astype(I16).transpose(0, 3, 1, 2)]
+
+    def macs(self, operands: Types, results: Types) -> int:
+        return self.useful_macs

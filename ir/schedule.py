@@ -1,0 +1,95 @@
+"""The schedule level: the graph's nodes as ordered steps on cores, over buffers in named memories."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from alohac.ir.graph import Node, Value
+
+ARENA = "arena"  # the memory that the caller provides
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Storage that is allocated as one piece. `offset` is None until memory is planned."""
+
+    nbytes: int
+    memory: str = ARENA
+    offset: int | None = None
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a value lies in its buffer. Views of one another share a buffer."""
+
+    buffer: Buffer
+    offset: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Computes `rows` of a node with a kernel. An asynchronous run is only complete at its `Wait`."""
+
+    node: Node
+    kernel: str
+    core: str
+    rows: range
+    scratch: Buffer | None = None
+    asynchronous: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Wait:
+    run: Run
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """The first and last step at which a buffer's contents matter."""
+
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A node without a run is a view: its result is already in place."""
+
+    steps: tuple[Run | Wait, ...]
+    places: dict[Value, Place] = field(default_factory=dict)
+
+    @property
+    def runs(self) -> list[Run]:
+        return [step for step in self.steps if isinstance(step, Run)]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        scratch = [run.scratch for run in self.runs if run.scratch]
+        return list(dict.fromkeys([place.buffer for place in self.places.values()] + scratch))
+
+    @property
+    def is_planned(self) -> bool:
+        return all(buffer.offset is not None for buffer in self.buffers)
+
+    def memory_sizes(self) -> dict[str, int]:
+        sizes = {ARENA: 0}
+        for buffer in self.buffers:
+            sizes[buffer.memory] = max(sizes.get(buffer.memory, 0), (buffer.offset or 0) + buffer.nbytes)
+        return sizes
+
+    def touched_by(self, run: Run) -> Iterator[Buffer]:
+        for value in (*run.node.inputs, *run.node.outputs):
+            if value in self.places:
+                yield self.places[value].buffer
+        if run.scratch:
+            yield run.scratch
+
+    def lifetimes(self, inputs: list[Value], outputs: list[Value]) -> dict[Buffer, Lifetime]:
+        """Inputs live from before the first step, outputs until after the last, a job's operands until its wait."""
+        uses = [(self.places[value].buffer, -1) for value in inputs]
+        for index, step in enumerate(self.steps):
+            uses += [
+                (buffer, index) for buffer in self.touched_by(step if isinstance(step, Run) else step.run)
+            ]
+        uses += [(self.places[value].buffer, len(self.steps)) for value in outputs]
+        first, last = dict(reversed(uses)), dict(uses)
+        return {buffer: Lifetime(first[buffer], index) for buffer, index in last.items()}

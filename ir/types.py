@@ -1,0 +1,85 @@
+"""Tensor types."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from alohac.ir.errors import IRError
+
+Array: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Ints: TypeAlias = tuple[int, ...]
+
+DTYPES: dict[str, DType] = {
+    "bool": np.dtype(np.bool_),
+    **{f"{kind}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
+    **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
+}
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+BOOL, F32, I8, I16, I32, I64 = (DTYPES[name] for name in ("bool", "f32", "i8", "i16", "i32", "i64"))
+
+# Generated code indexes with `int`.
+MAX_TENSOR_BYTES = 2**31 - 1
+MAX_RANK = 16
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    """A dense row-major tensor. A change of layout is an explicit transpose in the graph."""
+
+    shape: Ints
+    dtype: DType = F32
+
+    def __post_init__(self) -> None:
+        if self.dtype not in DTYPE_NAMES:
+            raise IRError(f"tensors of type {self.dtype} are not supported")
+        if self.rank > MAX_RANK:
+            raise IRError(f"a tensor has {self.rank} axes; the limit is {MAX_RANK}")
+        if min(self.shape, default=0) < 0:
+            raise IRError(f"{self} has a negative size")
+        if self.nbytes > MAX_TENSOR_BYTES:
+            raise IRError(f"{self} takes {self.nbytes:,} bytes; the limit for one tensor is 2 GiB")
+
+    @classmethod
+    def of(cls, array: Array) -> "TensorType":
+        return cls(array.shape, array.dtype)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def with_shape(self, shape: Ints) -> "TensorType":
+        return TensorType(shape, self.dtype)
+
+    def __str__(self) -> str:
+        return f"{DTYPE_NAMES[self.dtype]}[{','.join(map(str, self.shape))}]"
+
+
+def dense_strides(shape: Ints) -> Ints:
+    """Row-major strides, in elements."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def broadcast_strides(shape: Ints, to: Ints) -> Ints:
+    """The strides with which a dense `shape` is read as `to`: 0 along each repeated axis."""
+    shape = (1,) * (len(to) - len(shape)) + shape
+    return tuple(stride * (size != 1) for size, stride in zip(shape, dense_strides(shape), strict=True))
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple

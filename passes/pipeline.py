@@ -1,0 +1,67 @@
+"""The order of the passes, and how they are run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from alohac.ir.errors import InputError, IRError
+from alohac.ir.graph import Graph
+from alohac.ir.module import IMPORTED, Module
+from alohac.ir.target import Pass, Target
+from alohac.ir.verify import verify
+from alohac.passes import cleanup, fold_bn, fuse, layout, memory, scheduling, simplify
+
+
+def graph_pass(name: str, summary: str, change: Callable[[Graph], Graph]) -> Pass:
+    return Pass(name, summary, lambda module, _: module.with_graph(change(module.graph)))
+
+
+def _fuse(module: Module, target: Target) -> Module:
+    return module.with_graph(fuse.fuse_elementwise(layout.read_planar_inputs(module.graph), target))
+
+
+_SIMPLIFICATION = (
+    graph_pass("fold-constants", "compute what does not depend on the inputs", cleanup.fold_constants),
+    graph_pass("simplify", "drop identities, merge reshapes and transposes", simplify.simplify),
+    graph_pass("cse", "share equal constants and equal computations", cleanup.share_common_subexpressions),
+    graph_pass("dce", "drop what no output needs", cleanup.remove_dead_code),
+    graph_pass("layout", "keep tensors channels-last, cancelling transposes", layout.assign_layouts),
+    graph_pass("fold-bn", "fold batch normalisations and biases into weights", fold_bn.fold_batch_norms),
+    graph_pass("fuse-pads", "let convolutions and pools do their own padding", fuse.fuse_pads),
+)
+_SCHEDULING = (
+    Pass("fuse", "fuse elementwise operators into each other and into layers", _fuse),
+    Pass("schedule", "choose kernels, views and waits", scheduling.schedule),
+    Pass("plan-memory", "give every buffer its offset", memory.plan_memory),
+)
+
+
+def pipeline(target: Target) -> list[Pass]:
+    return [*_SIMPLIFICATION, *target.lowering, *_SCHEDULING]
+
+
+def remaining_passes(module: Module, target: Target) -> list[Pass]:
+    passes = pipeline(target)
+    names = [IMPORTED, *(step.name for step in passes)]
+    if module.stage not in names:
+        raise InputError(
+            f"the IR is at stage {module.stage!r}, but {target.name} has only: {', '.join(names)}"
+        )
+    # What the text holds outranks its stage: it may have been edited.
+    done = names.index(module.stage)
+    if module.schedule is None:
+        done = min(done, len(passes) - 2)
+    elif not module.schedule.is_planned:
+        done = min(done, len(passes) - 1)
+    return passes[done:]
+
+
+def run_passes(module: Module, passes: Sequence[Pass], target: Target) -> Iterator[tuple[Pass, Module]]:
+    """Yields the verified module after each pass. Its stage advances while the passes follow the pipeline."""
+    for step in passes:
+        in_order = [upcoming.name for upcoming in remaining_passes(module, target)[:1]] == [step.name]
+        try:
+            module = replace(step.run(module, target), stage=step.name if in_order else module.stage)
+            verify(module, target)
+        except IRError as error:
+            raise IRError(f"pass {step.name}: {error}") from None
+        yield step, module

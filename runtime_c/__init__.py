@@ -1,0 +1,1 @@
+"""Plain C that is copied into generated projects."""
