@@ -6,6 +6,7 @@ from typing import Protocol
 
 from alohac.ir.graph import Node
 from alohac.ir.module import Module
+from alohac.ir.op import Op
 
 
 class Kernel(Protocol):
@@ -24,6 +25,9 @@ class Kernel(Protocol):
     @property
     def queue_depth(self) -> int:
         """How many runs can be in flight; 0 if a run is complete when it returns."""
+
+    def handles(self, op: Op) -> bool:
+        """Whether the kernel is meant for this kind of operator, so that its refusal is worth showing."""
 
     def refusal(self, node: Node) -> str | None:
         """Why the kernel cannot compute `node`, or None if it can."""

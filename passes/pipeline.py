@@ -19,14 +19,14 @@ def _fuse(module: Module, target: Target) -> Module:
     return module.with_graph(fuse.fuse_elementwise(layout.read_planar_inputs(module.graph), target))
 
 
-_SIMPLIFICATION = (
-    graph_pass("fold-constants", "compute what does not depend on the inputs", cleanup.fold_constants),
-    graph_pass("simplify", "drop identities, merge reshapes and transposes", simplify.simplify),
-    graph_pass("cse", "share equal constants and equal computations", cleanup.share_common_subexpressions),
-    graph_pass("dce", "drop what no output needs", cleanup.remove_dead_code),
-    graph_pass("layout", "keep tensors channels-last, cancelling transposes", layout.assign_layouts),
-    graph_pass("fold-bn", "fold batch normalisations and biases into weights", fold_bn.fold_batch_norms),
-    graph_pass("fuse-pads", "let convolutions and pools do their own padding", fuse.fuse_pads),
+_SIMPLIFICATION: tuple[tuple[str, str, Callable[[Graph], Graph]], ...] = (
+    ("fold-constants", "compute what does not depend on the inputs", cleanup.fold_constants),
+    ("simplify", "drop identities, merge reshapes and transposes", simplify.simplify),
+    ("cse", "share equal constants and equal computations", cleanup.share_common_subexpressions),
+    ("dce", "drop what no output needs", cleanup.remove_dead_code),
+    ("layout", "keep tensors channels-last, cancelling transposes", layout.assign_layouts),
+    ("fold-bn", "fold batch normalisations and biases into weights", fold_bn.fold_batch_norms),
+    ("fuse-pads", "let convolutions and pools do their own padding", fuse.fuse_pads),
 )
 _SCHEDULING = (
     Pass("fuse", "fuse elementwise operators into each other and into layers", _fuse),
@@ -35,8 +35,14 @@ _SCHEDULING = (
 )
 
 
+def simplified(graph: Graph) -> Graph:
+    for _, _, change in _SIMPLIFICATION:
+        graph = change(graph)
+    return graph
+
+
 def pipeline(target: Target) -> list[Pass]:
-    return [*_SIMPLIFICATION, *target.lowering, *_SCHEDULING]
+    return [*(graph_pass(*entry) for entry in _SIMPLIFICATION), *target.lowering, *_SCHEDULING]
 
 
 def remaining_passes(module: Module, target: Target) -> list[Pass]:

@@ -66,7 +66,8 @@ def _choose_kernels(graph: Graph, target: Target) -> dict[Node, Kernel]:
             kernels[node] = kernel
         else:
             # The last kernel is the most general one, so its reason is the telling one.
-            refused.append(f"{node.op.name} {node.label!r}: {target.kernels[-1].refusal(node)}")
+            reasons = [kernel.refusal(node) for kernel in target.kernels if kernel.handles(node.op)]
+            refused.append(f"{node.op.name} {node.label!r}: {reasons[-1] if reasons else 'it has no kernel'}")
     if refused:
         more = [f"and {len(refused) - 10} more"] if len(refused) > 10 else []
         raise InputError("\n  ".join([f"target {target.name} cannot compute:", *refused[:10], *more]))

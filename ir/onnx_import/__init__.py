@@ -2,10 +2,11 @@
 
 from alohac.ir.onnx_import import convolution, dense, elementwise, recurrent, reduction, resize, shapes
 from alohac.ir.onnx_import.importer import import_model
-from alohac.ir.onnx_import.loader import load_model, serialized
+from alohac.ir.onnx_import.loader import checked_model, load_model, serialized
 
 # Each module registers its operators when it is imported.
 __all__ = [
+    "checked_model",
     "convolution",
     "dense",
     "elementwise",

@@ -30,6 +30,14 @@ def load_model(path: Path) -> onnx.ModelProto:
     return model
 
 
+def checked_model(model: object) -> onnx.ModelProto:
+    if not isinstance(model, onnx.ModelProto):
+        raise InputError(f"the model must be a path or an onnx.ModelProto, not {type(model).__name__}")
+    if any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer)):
+        raise InputError("the model's external weights are not loaded; pass its path instead")
+    return model
+
+
 def serialized(model: onnx.ModelProto) -> bytes:
     if model.ByteSize() > MAX_MODEL_BYTES:
         raise InputError("the model and its weights exceed the limit of 2 GiB")

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from alohac.ir.errors import require
-from alohac.ir.expr import Expr, X, call
+from alohac.ir.expr import Expr, Operand, X, call
 from alohac.ir.op import Op, Types
 from alohac.ir.types import F32, Array, TensorType
 
@@ -15,6 +15,32 @@ Cell: TypeAlias = Literal["rnn", "gru", "gru_reset_after", "lstm"]
 
 GATES: dict[Cell, int] = {"rnn": 1, "gru": 3, "gru_reset_after": 3, "lstm": 4}
 SIGMOID, TANH = call("sigmoid", X), call("tanh", X)
+
+
+@dataclass(frozen=True)
+class GateSum:
+    """A bias, plus a gate's weights times the input and times a vector of the cell."""
+
+    gate: int
+    bias: int
+    reads_input: bool = True
+    vector: str | None = "hidden"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Part of a time step that treats each unit alone, given its sums.
+
+    The operands of the formulas are the sums, then the vectors in `reads`, then the earlier `writes`.
+    The vector `next` becomes `hidden` when the time step ends.
+    """
+
+    sums: tuple[GateSum, ...]
+    reads: tuple[str, ...]
+    writes: dict[str, Expr]
+
+
+PEEPHOLES = ("peep_input", "peep_output", "peep_forget")
 
 
 @dataclass(frozen=True)
@@ -56,39 +82,65 @@ class Recurrent(Op):
             require(activation.infer([F32]) == F32, "activations must give float32")
         return [hidden] * self.states + [TensorType((time, batch, units))] * self.sequence
 
+    def stages(self, peepholes: bool) -> list[Stage]:
+        """One time step. The interpreter and the kernel generator both follow it."""
+        sums = tuple(GateSum(gate, gate) for gate in range(GATES[self.cell]))
+        a, b, c, d, e, *rest = map(Operand, range(9))
+
+        def gate(x: Expr) -> Expr:
+            return self.gate.substitute([x])
+
+        def candidate(x: Expr) -> Expr:
+            return self.candidate.substitute([x])
+
+        def blend(update: Expr, new: Expr, old: Expr) -> Expr:
+            return call("sub", 1.0, update) * new + update * old
+
+        match self.cell:
+            case "rnn":
+                return [Stage(sums, (), {"next": candidate(a)})]
+            case "gru":
+                second = (GateSum(2, 2, vector="gated"),)
+                return [
+                    Stage(sums[:2], ("hidden",), {"update": gate(a), "gated": gate(b) * c}),
+                    Stage(second, ("update", "hidden"), {"next": blend(b, candidate(a), c)}),
+                ]
+            case "gru_reset_after":
+                sums = (*sums[:2], GateSum(2, 2, vector=None), GateSum(2, 3, reads_input=False))
+                return [Stage(sums, ("hidden",), {"next": blend(gate(a), candidate(c + gate(b) * d), e)})]
+        memory = rest[3 * peepholes]
+        if peepholes:
+            input_sum, output_sum, forget_sum = a + rest[0] * e, b + rest[1] * memory, c + rest[2] * e
+        else:
+            input_sum, output_sum, forget_sum = a, b, c
+        writes = {
+            "memory": gate(forget_sum) * e + gate(input_sum) * candidate(d),
+            "next": gate(output_sum) * self.squash.substitute([memory]),
+        }
+        return [Stage(sums, ("memory", *PEEPHOLES * peepholes), writes)]
+
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
         x, weights, bias, *rest = operands
-        states, peepholes = rest[: self.states], rest[self.states :]
-        width = x.shape[-1]
-        from_input = x[:, None] @ weights[..., :width].transpose(0, 2, 1) + bias[: len(weights), None]
+        vectors = dict(zip(("hidden", "memory"), rest, strict=False))
+        vectors.update(zip(PEEPHOLES, rest[2] if rest[2:] else (), strict=False))
+        stages, width = self.stages(len(rest) == 3), x.shape[-1]
+        from_input = x[:, None] @ weights[..., :width].transpose(0, 2, 1)
         recurrent = np.ascontiguousarray(weights[..., width:].transpose(0, 2, 1))
-        history = np.empty((len(x), *states[0].shape), x.dtype)
+        history = np.empty((len(x), *rest[0].shape), rest[0].dtype)
         for time in reversed(range(len(x))) if self.reverse else range(len(x)):
-            if self.cell == "lstm":
-                states = self._lstm(from_input[time] + states[0] @ recurrent, states[1], *peepholes)
-            elif self.cell == "rnn":
-                states = [self.candidate.evaluate([from_input[time, 0] + states[0] @ recurrent[0]])]
-            else:
-                states = [self._gru(from_input[time], states[0], recurrent, bias[-1])]
-            history[time] = states[0]
-        return [*states, *[history] * self.sequence]
-
-    def _lstm(self, sums: Array, memory: Array, peepholes: Array | None = None) -> list[Array]:
-        def gate(index: int, seen: Array) -> Array:
-            return self.gate.evaluate(
-                [sums[index] if peepholes is None else sums[index] + peepholes[index] * seen]
-            )
-
-        memory = gate(2, memory) * memory + gate(0, memory) * self.candidate.evaluate([sums[3]])
-        return [gate(1, memory) * self.squash.evaluate([memory]), memory]
-
-    def _gru(self, from_input: Array, hidden: Array, recurrent: Array, last_bias: Array) -> Array:
-        update, reset = self.gate.evaluate([from_input[:2] + hidden @ recurrent[:2]])
-        if self.cell == "gru":
-            carried = (reset * hidden) @ recurrent[2]
-        else:
-            carried = reset * (hidden @ recurrent[2] + last_bias)
-        return np.asarray((1 - update) * self.candidate.evaluate([from_input[2] + carried]) + update * hidden)
+            for stage in stages:
+                terms = [
+                    bias[term.bias]
+                    + (from_input[time, term.gate] if term.reads_input else 0)
+                    + (vectors[term.vector] @ recurrent[term.gate] if term.vector else 0)
+                    for term in stage.sums
+                ]
+                terms += [vectors[name] for name in stage.reads]
+                for name, formula in stage.writes.items():
+                    terms.append(formula.evaluate(terms))
+                    vectors[name] = terms[-1]
+            history[time] = vectors["hidden"] = vectors["next"]
+        return [vectors[name] for name in ("hidden", "memory")[: self.states]] + [history] * self.sequence
 
     def macs(self, operands: Types, results: Types) -> int:
         time, batch, _ = operands[0].shape

@@ -1,0 +1,3 @@
+from alohac.cli import main
+
+main()

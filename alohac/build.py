@@ -1,0 +1,41 @@
+"""The result of a compile."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+import numpy.typing as npt
+
+from alohac import folder
+from alohac.backends.emit.manifest import Manifest
+from alohac.backends.emit.project import Project
+from alohac.ir.types import Array
+from alohac.native import LoadedModel
+from alohac.summary import summarize
+
+
+class Build:
+    """A C project in memory. Calling it compiles the C once, and then runs it in this process."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._project.manifest
+
+    def summary(self) -> str:
+        return summarize(self.manifest)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        folder.save_project(self._project, Path(path))
+
+    @cached_property
+    def native(self) -> LoadedModel:
+        """The loaded library, whose `inputs`, `run()` and `outputs` work without copies."""
+        return LoadedModel(self._project)
+
+    def __call__(self, /, *inputs: npt.ArrayLike, **named: npt.ArrayLike) -> Array | tuple[Array, ...]:
+        """One inference, on inputs by position or by name. Several outputs come as a tuple."""
+        outputs = self.native.infer(inputs, named)
+        return outputs[0] if len(outputs) == 1 else outputs

@@ -1,0 +1,223 @@
+"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from alohac.ir.errors import AlohacError, InputError
+
+app = typer.Typer(
+    add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True
+)
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file, or an .air file of IR.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that alohac compiled.")]
+Target = Annotated[
+    str | None, typer.Option(metavar="NAME", help="What `alohac targets` lists.  [default: c]")
+]
+Shape = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=1x3x224x224", help="Fix a dynamic input. May be repeated.")
+]
+
+
+def _shapes(arguments: list[str] | None) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for argument in arguments or ():
+        name, _, sizes = argument.rpartition("=")
+        if not name or not re.fullmatch(r"[0-9]{1,10}([xX,][0-9]{1,10})*", sizes):
+            raise InputError(f"--shape {argument!r} must look like input=1x3x224x224")
+        if name in shapes:
+            raise InputError(f"--shape names {name!r} twice")
+        shapes[name] = tuple(map(int, re.findall("[0-9]+", sizes)))
+    return shapes
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"alohac {version('alohac')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Compiles ONNX models to fast, self-contained C.
+
+    \b
+    alohac model.onnx --target neuraghe -o build/
+    alohac compile --help     lists the options of a compile
+    """
+
+
+@app.command("compile")
+def _compile(
+    model: Model,
+    target: Target = None,
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="DIR", help="The project's folder.")
+    ] = Path("build"),
+    name: Annotated[
+        str | None, typer.Option(metavar="PREFIX", help="Prefix of files and symbols.  [default: model]")
+    ] = None,
+    shape: Shape = None,
+    arch: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Replace the target's architecture file.")
+    ] = None,
+    dump_ir: Annotated[
+        bool, typer.Option("--dump-ir", help="Write the IR after every pass to DIR/ir.")
+    ] = False,
+    reference_kernels: Annotated[
+        bool, typer.Option("--reference-kernels", help="Use plain, slow loops, for comparison.")
+    ] = False,
+) -> None:
+    """Compile a model to a C project. The word `compile` may be left out."""
+    from alohac.compiler import compile
+
+    build = compile(
+        model,
+        target=target,
+        name=name,
+        shape=_shapes(shape),
+        arch=arch,
+        dump_ir=dump_ir,
+        reference_kernels=reference_kernels,
+    )
+    build.save(output)
+    where = shlex.quote(str(output))
+    print(f"{build.summary()}\n\nNext: make -C {where} check    or    alohac bench {where}")
+
+
+@app.command("run")
+def _run(
+    project: Folder,
+    data: Annotated[Path, typer.Option("--data", metavar="DATA", help="The samples.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="OUT.npz", help="Gets one array per output.")
+    ],
+) -> None:
+    """Build a project and run it on samples."""
+    from alohac.running import run_project, save_arrays
+
+    if output.is_dir() or (output.exists() and data.exists() and output.samefile(data)):
+        raise InputError(f"-o {output} is a folder or the data itself; name a new file")
+    arrays = run_project(project, data)
+    save_arrays(arrays, output)
+    print(f"{output}: " + ", ".join(f"{name!r} {list(array.shape)}" for name, array in arrays.items()))
+
+
+@app.command("verify")
+def _verify(
+    project: Folder,
+    data: Annotated[
+        Path | None, typer.Option("--data", metavar="DATA", help="Samples; random by default.")
+    ] = None,
+) -> None:
+    """Check the C against the IR's interpreter and the original model."""
+    from alohac.verifying import verify_project
+
+    verdict = verify_project(project, data)
+    print("\n".join(verdict.lines))
+    raise typer.Exit(0 if verdict.passed else 1)
+
+
+@app.command("bench")
+def _bench(
+    project: Folder,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to keep timing.")] = 0.5,
+) -> None:
+    """Measure latency, RAM and flash, in total and by step."""
+    import json
+
+    from alohac.measuring import describe, measure_project
+
+    figures = measure_project(project, seconds)
+    print(json.dumps(figures, indent=1) if as_json else describe(figures))
+
+
+@app.command("opt")
+def _opt(
+    model: Model,
+    passes: Annotated[
+        list[str] | None, typer.Option("--pass", metavar="NAME", help="May be repeated.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="OUT.air", help="Write text and weights instead of printing."),
+    ] = None,
+    target: Target = None,
+    shape: Shape = None,
+) -> None:
+    """Run passes on IR."""
+    from alohac.ir.text import SUFFIX
+    from alohac.ir.text.printer import print_module
+    from alohac.ir.text.weights import WeightStore
+    from alohac.optimizing import optimize, save_module
+
+    if output and output.suffix != SUFFIX:
+        raise InputError(f"-o {output} must end in {SUFFIX}")
+    module = optimize(model, passes or [], target, _shapes(shape))
+    if output:
+        save_module(module, output)
+    else:
+        print(print_module(module, WeightStore()), end="")
+
+
+@app.command("inspect")
+def _inspect(model: Model, shape: Shape = None) -> None:
+    """List a model's layers, shapes, MACs and parameters."""
+    from alohac.inspecting import describe_graph
+    from alohac.sources import load_source
+
+    print(describe_graph(load_source(model, _shapes(shape)).module.graph))
+
+
+@app.command("targets")
+def _targets(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Print its architecture file.")] = None,
+    schema: Annotated[
+        bool, typer.Option("--schema", help="Print the JSON schema of architecture files.")
+    ] = False,
+) -> None:
+    """List the targets, or print one's architecture file to edit."""
+    from alohac.backends.registry import all_targets, find_target
+    from alohac.ir.architecture import json_schema
+    from alohac.summary import table
+
+    if schema:
+        print(json_schema(), end="")
+    elif name:
+        print(find_target(name).architecture.read_text(), end="")
+    else:
+        print(table(("target", ""), [(entry.name, entry.summary) for entry in all_targets().values()]))
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    commands = [command.name for command in app.registered_commands]
+    if arguments and arguments[0] not in (*commands, "--help", "-h", "--version"):
+        # A bare word that names no file is more likely a mistyped command than a model.
+        if not arguments[0].isalpha() or Path(arguments[0]).exists():
+            arguments = ["compile", *arguments]
+    try:
+        app(arguments, prog_name="alohac", help_option_names=["-h", "--help"])
+    except AlohacError as error:
+        _fail(str(error), error.status)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
+    except MemoryError:
+        _fail("this machine has too little memory for the model", 2)
+
+
+def _fail(message: str, status: int) -> None:
+    print(f"alohac: {message}", file=sys.stderr)
+    sys.exit(status)

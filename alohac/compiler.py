@@ -1,0 +1,67 @@
+"""A compile from start to end."""
+
+from pathlib import Path
+
+from alohac import folder
+from alohac.backends.emit.project import Project, make_project
+from alohac.build import Build
+from alohac.ir import text
+from alohac.ir.module import Module
+from alohac.ir.text import weights
+from alohac.ir.text.printer import print_module
+from alohac.ir.verify import verify
+from alohac.passes.pipeline import pipeline, remaining_passes, run_passes
+from alohac.settings import backend_of, given_options, with_options
+from alohac.sources import ModelSource, Shapes, load_source
+
+
+class _TextFolder:
+    """IR texts that share one file of weights."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._weights = weights.WeightStore()
+        self._texts: dict[str, bytes] = {}
+
+    def add(self, name: str, module: Module) -> None:
+        self._texts[name] = print_module(module, self._weights).encode()
+
+    def files(self) -> dict[str, bytes]:
+        files = self._texts | {weights.FILE_NAME: self._weights.to_bytes()} if self._texts else {}
+        return {f"{self._path}/{name}": contents for name, contents in files.items()}
+
+
+def compile(
+    model: ModelSource,
+    *,
+    target: str | None = None,
+    name: str | None = None,
+    shape: Shapes | None = None,
+    arch: str | Path | None = None,
+    dump_ir: bool = False,
+    reference_kernels: bool = False,
+) -> Build:
+    """Compiles an ONNX file, a `ModelProto` or an `.air` file. The options are those of the command line."""
+    options = given_options(target, name, arch, reference_kernels)
+    source = load_source(model, shape)
+    module, original = with_options(source.module, options), source.onnx_bytes
+    del source  # so that each pass can free the weights that it replaces
+    backend = backend_of(module)
+    verify(module, backend)
+
+    dumps, stages = _TextFolder("ir"), ["import", *(step.name for step in pipeline(backend))]
+    passes = remaining_passes(module, backend)
+    if dump_ir:
+        dumps.add(f"{stages.index(module.stage):02}-{module.stage}{text.SUFFIX}", module)
+    for step, result in run_passes(module, passes, backend):
+        module = result
+        if dump_ir:
+            dumps.add(f"{stages.index(step.name):02}-{step.name}{text.SUFFIX}", module)
+
+    project = make_project(module.options["name"], module, backend)
+    kept = _TextFolder(folder.SOURCE)
+    kept.add(folder.FINAL_IR, module)
+    files = project.files | dumps.files() | kept.files()
+    if original:
+        files[f"{folder.SOURCE}/{folder.ORIGINAL}"] = original
+    return Build(Project(files, project.manifest))

@@ -1,0 +1,57 @@
+"""Runs a saved project on samples."""
+
+import io
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from alohac import folder, toolchain
+from alohac.backends.emit.manifest import Manifest
+from alohac.data import load_data
+from alohac.ir.types import Array, TensorType
+
+
+def port_types(manifest: Manifest, side: str) -> list[tuple[str, TensorType]]:
+    return [
+        (port["name"], TensorType(tuple(port["shape"]), np.dtype(port["dtype"]))) for port in manifest[side]
+    ]
+
+
+def run_samples(
+    program: Path, samples: Iterable[Sequence[Array]], results: Sequence[TensorType]
+) -> Iterator[list[Array]]:
+    """What the runner, or the tracer, writes for each sample."""
+    samples_path, results_path, count = program.with_name("samples"), program.with_name("results"), 0
+    with samples_path.open("wb") as file:
+        for sample in samples:
+            file.write(b"".join([b"\0", *(array.tobytes() for array in sample)]))
+            count += 1
+    toolchain.execute(program, "run", str(samples_path), str(results_path))
+    with results_path.open("rb") as file:
+        for _ in range(count):
+            yield [
+                np.frombuffer(file.read(tensor.nbytes), tensor.dtype).reshape(tensor.shape)
+                for tensor in results
+            ]
+
+
+def run_project(project: Path, data: Path) -> dict[str, Array]:
+    """Each output under its name, as [samples, *shape]."""
+    manifest = folder.read_manifest(project)
+    samples = load_data(data, dict(port_types(manifest, "inputs")))
+    names, types = zip(*port_types(manifest, "outputs"), strict=True)
+    with toolchain.built_copy(project, "obj/runner") as copy:
+        results = list(run_samples(copy / "obj/runner", samples, types))
+    return {name: np.stack(arrays) for name, arrays in zip(names, zip(*results, strict=True), strict=True)}
+
+
+def save_arrays(arrays: dict[str, Array], path: Path) -> None:
+    """As `numpy.savez`, which cannot take the names `file` and `allow_pickle`."""
+    contents = io.BytesIO()
+    with zipfile.ZipFile(contents, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+    folder.write_atomically(path, contents.getvalue())

@@ -1,0 +1,71 @@
+"""A target, ready to compile for: what passes ask of it, and what it adds to a project."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from alohac.backends.emit.unit import Unit
+from alohac.backends.kernel import Kernel
+from alohac.backends.kernels.cpu import cpu_kernels
+from alohac.backends.kernels.isa import InstructionSet
+from alohac.ir.architecture import Architecture
+from alohac.ir.graph import Node
+from alohac.ir.target import Pass
+
+
+@dataclass(frozen=True)
+class Platform:
+    """The C and the build rules that a target adds. Statements may use `arena`, and return nonzero on failure."""
+
+    headers: Sequence[str] = ()  # of the runtime, for model.c
+    declarations: str = ""
+    init: Sequence[str] = ()
+    run_prologue: Sequence[str] = ()
+    deinit: Sequence[str] = ()
+    generated_headers: dict[str, str] = field(default_factory=dict)
+    emulator: Sequence[str] = ()  # runtime sources that stand in for the vendor's library
+    emulator_header: str = ""
+    counters: dict[str, str] = field(default_factory=dict)  # of the emulator, as C expressions
+    cross_prefix: str = ""  # of the GNU tools for the real processor
+    cross_flags: str = ""
+    cross_runner: str = ""  # starts a program that was built with them
+
+
+class Backend:
+    """A CPU. A platform with accelerators puts its own kernels and passes in front."""
+
+    lowering: Sequence[Pass] = ()
+
+    def __init__(self, name: str, architecture: Architecture, isa: InstructionSet, reference: bool) -> None:
+        self.name = name
+        self.architecture = architecture
+        self.isa = isa
+        self.alignment = max(8, 4 * isa.lanes)
+        self.kernels: list[Kernel] = cpu_kernels(architecture.cpu, None if reference else isa)
+
+    def reserved_bytes(self, memory: str) -> int:
+        return 0
+
+    def kernel(self, name: str) -> Kernel:
+        return next(kernel for kernel in self.kernels if kernel.name == name)
+
+    def why_on_cpu(self, node: Node) -> str | None:
+        """Why an accelerator that is meant for such nodes does not run this one."""
+        return None
+
+    def platform(self, unit: Unit) -> Platform:
+        """Called once, after every step has been emitted."""
+        if self.isa.probe is None:
+            return Platform()
+        header, function = self.isa.probe
+        return Platform(headers=[header], init=[f"if (!{function}()) return 1;"])
+
+
+@dataclass(frozen=True)
+class TargetEntry:
+    """A name that `--target` takes. `create` gets that name, the architecture, and `--reference-kernels`."""
+
+    name: str
+    summary: str
+    architecture: Path
+    create: Callable[[str, Architecture, bool], Backend]

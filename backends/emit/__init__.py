@@ -1,0 +1,1 @@
+"""Turns a scheduled module into a C project."""

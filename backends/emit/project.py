@@ -1,0 +1,143 @@
+"""Renders the files of a C project."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from alohac import runtime_c
+from alohac.backends.backend import Backend
+from alohac.backends.emit.code import INDENT, LINE_LENGTH
+from alohac.backends.emit.constants import ConstantPool
+from alohac.backends.emit.golden import make_golden
+from alohac.backends.emit.manifest import Manifest, check_limits, make_manifest
+from alohac.backends.emit.program import Program, emit_program
+from alohac.backends.emit.syntax import C_TYPES, quoted
+from alohac.ir.errors import InputError
+from alohac.ir.module import Module
+
+MAX_PORTS = 120  # C guarantees 127 parameters
+_STEPS_PER_FUNCTION = 200  # beyond which compilers slow down more than in proportion
+_MAX_GOLDEN_SOURCE_BYTES = 256 * 1024
+
+# NAME.h would hide one of these, because the project's folder is searched first.
+_SYSTEM_HEADERS = """alloca assert complex cpuid ctype endian errno features fenv float harness immintrin inttypes
+limits locale malloc math memory newlib setjmp signal stdarg stdbool stddef stdint stdio stdlib string strings time
+unistd wchar"""
+
+
+@dataclass(frozen=True)
+class Project:
+    files: dict[str, bytes]  # by path in the folder; without the manifest
+    manifest: Manifest
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name):
+        raise InputError(f"--name {name!r} must be a letter, then up to 39 letters, digits or underscores")
+    if name.lower() in ("c", "m", "gcc", *_SYSTEM_HEADERS.split()) or runtime_c.exists(f"{name.lower()}.h"):
+        raise InputError(f"--name {name!r} is taken by a C header or library; choose another")
+
+
+def _wrapped(line: str) -> str:
+    """Breaks a long declaration or call after its commas."""
+    if len(line) <= LINE_LENGTH or "/*" in line:
+        return line
+    indent = line[: len(line) - len(line.lstrip())] + 2 * INDENT
+    unbreakable = re.sub(r"(?<!,) |(?<=AT\().*?\)", lambda match: match[0].replace(" ", "\0"), line)
+    wrapped = textwrap.fill(unbreakable, LINE_LENGTH, subsequent_indent=indent, break_long_words=False)
+    return wrapped.replace("\0", " ")
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["wrapped"] = lambda text: "\n".join(map(_wrapped, text.split("\n")))
+    return environment
+
+
+def _ports(program: Program, pool: ConstantPool) -> list[dict[str, Any]]:
+    unit, graph = program.unit, program.unit.module.graph
+    golden = make_golden(graph)
+    tolerances = [0.0] * len(graph.inputs) + golden.tolerances
+    ports = []
+    for (name, port), array, tolerance in zip(
+        unit.ports.items(), golden.inputs + golden.outputs, tolerances, strict=True
+    ):
+        value = port.value
+        c_type = C_TYPES[value.dtype]
+        ports.append(
+            {
+                "name": name,
+                "label": quoted(port.name),
+                "type": value.type,
+                "c_type": c_type,
+                "parameter": f"{'const ' * name.startswith('input')}{c_type} *{name}",
+                "offset": unit.module.scheduled.places[value].buffer.offset,
+                "golden": pool.add(name, array, f"the golden {name}"),
+                "tolerance": tolerance,
+            }
+        )
+    return ports
+
+
+def make_project(name: str, module: Module, backend: Backend) -> Project:
+    graph = module.graph
+    if len(graph.inputs) + len(graph.outputs) > MAX_PORTS:
+        raise InputError(
+            f"the model has more than {MAX_PORTS} inputs and outputs, which a C function cannot take"
+        )
+    for port in graph.inputs:
+        if port.value.dtype not in C_TYPES:
+            raise InputError(f"input {port.name!r} is {port.value.dtype}, for which C has no type")
+    program = emit_program(name, module, backend)
+    unit, platform, steps = program.unit, program.platform, program.steps
+    manifest = make_manifest(program, backend)
+    check_limits(manifest, backend)
+
+    golden = ConstantPool("golden", 8, _MAX_GOLDEN_SOURCE_BYTES)
+    ports = _ports(program, golden)
+    weights, weights_file = unit.constants.definitions(f"{name.upper()}_WEIGHTS_FILE")
+    golden_tables, golden_file = golden.definitions("GOLDEN_FILE")
+    runtime = runtime_c.with_includes(["alohac.h", *unit.headers, *platform.headers, *platform.emulator])
+    runtime.update(platform.generated_headers)
+    context = {
+        "name": name,
+        "NAME": name.upper(),
+        "manifest": manifest,
+        "unit": unit,
+        "platform": platform,
+        "isa": backend.isa,
+        "ports": ports,
+        "parameters": ", ".join(["void *arena", *(port["parameter"] for port in ports)]),
+        "parts": [
+            steps[first : first + _STEPS_PER_FUNCTION] for first in range(0, len(steps), _STEPS_PER_FUNCTION)
+        ],
+        "weights": weights,
+        "embeds_weights": bool(weights_file),
+        "golden": golden,
+        "golden_tables": golden_tables,
+        "embeds_golden": bool(golden_file),
+    }
+    texts = {f"runtime/{file}": text for file, text in runtime.items()}
+    texts |= {f"test/{file}": runtime_c.read(file) for file in ("harness.h", "selftest.c", "runner.c")}
+    for template in _templates().list_templates():
+        path = re.sub("^model", name, template.removesuffix(".j2")).replace("ports.c", "test/ports.c")
+        texts[path] = _templates().get_template(template).render(context)
+    files = {path: text.encode() for path, text in texts.items()}
+    files |= {
+        path: data
+        for path, data in ((f"{name}_weights.bin", weights_file), ("test/golden.bin", golden_file))
+        if data
+    }
+    return Project(files, manifest)

@@ -1,0 +1,162 @@
+"""What kernels write into: the functions, tables and runtime files of one model."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from alohac.backends.emit.code import Code
+from alohac.backends.emit.constants import ConstantPool
+from alohac.backends.emit.syntax import C_TYPES, identifier_part, quoted
+from alohac.ir.graph import Port, Value
+from alohac.ir.module import Module
+from alohac.ir.schedule import Buffer, Place, Run
+from alohac.ir.types import Array, DType
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    result: str
+    parameters: str
+    body: str
+    comment: str = ""
+
+    @property
+    def prototype(self) -> str:
+        return f"{self.result} {self.name}({self.parameters})"
+
+
+def parameter_names(kind: str, ports: tuple[Port, ...]) -> list[str]:
+    """`input` if there is one, else `input_` and what C allows of each name."""
+    if len(ports) == 1:
+        return [kind]
+    parts = [identifier_part(port.name).removeprefix(f"{kind}_") for port in ports]
+    usable = all(parts) and len(set(parts)) == len(parts)
+    return [f"{kind}_{part if usable else index}" for index, part in enumerate(parts)]
+
+
+class Unit:
+    def __init__(self, name: str, module: Module, alignment: int) -> None:
+        self.name = name
+        self.module = module
+        self.constants = ConstantPool(name, alignment)
+        self.headers: dict[str, None] = {}  # of the runtime, which the kernels include
+        # By memory, the tables that `model_init` copies there, with their offsets.
+        self.staged: dict[str, dict[str, int]] = defaultdict(dict)
+        self.staged_bytes: Counter[str] = Counter()
+        jobs = [run for run in module.scheduled.runs if run.asynchronous]
+        self.job_numbers = {run: number for number, run in enumerate(jobs)}
+        self._kernels: dict[tuple[str, str], Definition] = {}
+        self._helpers: dict[tuple[str, str], Definition] = {}
+        self._counts: Counter[str] = Counter()
+        graph, places = module.graph, module.scheduled.places
+        names = parameter_names("input", graph.inputs) + parameter_names("output", graph.outputs)
+        self.ports = dict(zip(names, graph.inputs + graph.outputs, strict=True))
+        self._port_of = {places[port.value].buffer: (name, port.value) for name, port in self.ports.items()}
+
+    @property
+    def kernels(self) -> list[Definition]:
+        return list(self._kernels.values())
+
+    @property
+    def helpers(self) -> list[Definition]:
+        return list(self._helpers.values())
+
+    def pointer(self, value: Value, offset: int = 0) -> str:
+        """Where `model_run` finds the element `offset` of a value."""
+        if value.is_constant:
+            label = f"{value.type} constant"
+            return _advanced(self.constants.add("constant", value.array, label), offset)
+        place = self.module.scheduled.places[value]
+        if place.buffer not in self._port_of:
+            return self.in_memory(
+                Place(place.buffer, place.offset + offset * value.dtype.itemsize), value.dtype
+            )
+        name, whole = self._port_of[place.buffer]
+        assert whole.dtype == value.dtype
+        return _advanced(name, place.offset // value.dtype.itemsize + offset)
+
+    def in_memory(self, place: Place, dtype: DType) -> str:
+        assert place.buffer.offset is not None
+        return f"AT({C_TYPES[dtype]}, {place.buffer.memory}, {place.buffer.offset + place.offset})"
+
+    def stage(self, memory: str, array: Array, note: str) -> int:
+        """Has `model_init` copy a table to an accelerator's memory, and returns its offset among those."""
+        symbol = self.constants.add("weights", array, note)
+        if symbol not in self.staged[memory]:
+            self.staged[memory][symbol] = self.staged_bytes[memory]
+            self.staged_bytes[memory] += array.nbytes
+        return self.staged[memory][symbol]
+
+    def define_kernel(self, stem: str, parameters: str, body: str, comment: str) -> str:
+        """Layers whose code is the same share one function."""
+        return self._define(self._kernels, f"{self.name}_{stem}", "void", parameters, body, comment)
+
+    def define_helper(self, stem: str, result: str, parameters: str, body: str) -> str:
+        return self._define(self._helpers, stem, result, parameters, body, "")
+
+    def _define(
+        self,
+        known: dict[tuple[str, str], Definition],
+        stem: str,
+        result: str,
+        parameters: str,
+        body: str,
+        comment: str,
+    ) -> str:
+        key = result + parameters, body
+        if key not in known:
+            self._counts[stem] += 1
+            known[key] = Definition(f"{stem}_{self._counts[stem]}", result, parameters, body, comment)
+        return known[key].name
+
+
+def _advanced(pointer: str, elements: int) -> str:
+    return f"{pointer} + {elements}" if elements else pointer
+
+
+class Function(Code):
+    """The function that performs one run. Declaring a parameter also says what the call passes for it."""
+
+    def __init__(self, unit: Unit, run: Run) -> None:
+        super().__init__()
+        self.unit = unit
+        self.run = run
+        self.node = run.node
+        self._parameters: dict[str, tuple[str, str]] = {}
+
+    def _parameter(self, c_type: str, name: str, argument: str) -> str:
+        declared = self._parameters.setdefault(name, (c_type, argument))
+        assert declared == (c_type, argument), f"{name} is taken"
+        return name
+
+    def reads(self, name: str, value: Value, offset: int = 0) -> str:
+        return self._parameter(f"const {C_TYPES[value.dtype]} *", name, self.unit.pointer(value, offset))
+
+    def writes(self, name: str, value: Value, offset: int = 0) -> str:
+        return self._parameter(f"{C_TYPES[value.dtype]} *", name, self.unit.pointer(value, offset))
+
+    def table(self, name: str, array: Array) -> str:
+        symbol = self.unit.constants.add(name, array, f"{name} of {quoted(self.node.label)}")
+        return self._parameter(f"const {C_TYPES[array.dtype]} *", name, symbol)
+
+    def scratch(self, name: str, dtype: DType, offset: int = 0) -> str:
+        assert isinstance(self.run.scratch, Buffer)
+        return self._parameter(
+            f"{C_TYPES[dtype]} *", name, self.unit.in_memory(Place(self.run.scratch, offset), dtype)
+        )
+
+    def integer(self, name: str, value: int) -> str:
+        return self._parameter("int ", name, str(value))
+
+    def include(self, header: str) -> None:
+        self.unit.headers[header] = None
+
+    def call(self, stem: str, comment: str) -> str:
+        """Defines the function, without the parameters that its body does not use, and calls it."""
+        body = "\n".join(self.lines)
+        words = set(re.findall(r"\w+", body))
+        used = {name: entry for name, entry in self._parameters.items() if name in words}
+        parameters = ", ".join(c_type + name for name, (c_type, _) in used.items())
+        name = self.unit.define_kernel(stem, parameters, body, comment)
+        return f"{name}({', '.join(argument for _, argument in used.values())});"

@@ -1,0 +1,1 @@
+"""The kernels of CPUs: one generator for every instruction set, and the reference runtime's callers."""

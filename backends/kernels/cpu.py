@@ -1,0 +1,42 @@
+"""The kernels of a CPU core, in order of preference."""
+
+from alohac.backends.kernel import Kernel
+from alohac.backends.kernels.conv import ConvKernel
+from alohac.backends.kernels.depthwise import DepthwiseKernel, PoolKernel
+from alohac.backends.kernels.elementwise import MapKernel
+from alohac.backends.kernels.isa import InstructionSet
+from alohac.backends.kernels.movement import CopyKernel, GatherKernel
+from alohac.backends.kernels.recurrent import RecurrentKernel
+from alohac.backends.kernels.reduce import ReduceKernel
+from alohac.backends.kernels.reference import (
+    ReferenceConv,
+    ReferenceMatMul,
+    ReferencePool,
+    ReferenceRecurrent,
+    ReferenceSoftmax,
+)
+from alohac.backends.kernels.softmax import SoftmaxKernel
+from alohac.ir.architecture import Core
+
+_DEFAULT_CACHE_BYTES = 256 * 1024
+
+
+def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[Kernel]:
+    """Without an instruction set, only the plain reference loops."""
+    cache_bytes = core.cache_size or core.local_memory_size or _DEFAULT_CACHE_BYTES
+    generated = (DepthwiseKernel, ConvKernel, PoolKernel, SoftmaxKernel, RecurrentKernel)
+    plain = (
+        CopyKernel,
+        GatherKernel,
+        ReferenceConv,
+        ReferenceMatMul,
+        ReferencePool,
+        ReferenceSoftmax,
+        ReferenceRecurrent,
+    )
+    return [
+        MapKernel(core.name, isa),
+        ReduceKernel(core.name, isa),
+        *(kernel(core.name, isa, cache_bytes) for kernel in generated if isa),
+        *(kernel(core.name) for kernel in plain),
+    ]

@@ -1,0 +1,65 @@
+"""Loop nests over strided tensors, and the division of a run of elements into vectors."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from alohac.backends.emit.code import ZERO, Code, Index
+from alohac.ir.types import Ints
+
+
+@dataclass(frozen=True)
+class Dimension:
+    size: int
+    strides: Ints  # one for each tensor
+
+
+def collapsed(shape: Ints, strides: Sequence[Ints]) -> list[Dimension]:
+    """The fewest dimensions that visit the same elements in the same order; at least one."""
+    dimensions: list[Dimension] = []
+    for size, steps in zip(shape, zip(*strides, strict=True), strict=True):
+        if size == 1:
+            continue
+        if dimensions and dimensions[-1].strides == tuple(step * size for step in steps):
+            size *= dimensions.pop().size
+        dimensions.append(Dimension(size, steps))
+    return dimensions or [Dimension(1, (1,) * len(strides))]
+
+
+@contextmanager
+def nest(code: Code, dimensions: Sequence[Dimension], tensors: int) -> Iterator[list[Index]]:
+    """Opens a loop for each dimension, and yields each tensor's index."""
+    indices = [ZERO] * tensors
+    with ExitStack() as loops:
+        for depth, dimension in enumerate(dimensions):
+            counter = loops.enter_context(code.loop(f"i{depth}", range(dimension.size), scoped=False))
+            indices = [index + counter * step for index, step in zip(indices, dimension.strides, strict=True)]
+        yield indices
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Blocks of `width` elements, one at each of `starts`."""
+
+    starts: range
+    width: int
+
+    def vectors(self, lanes: int) -> list[tuple[int, int]]:
+        """The offset and the number of elements of each vector in a block."""
+        return [(offset, min(lanes, self.width - offset)) for offset in range(0, self.width, lanes)]
+
+
+def blocks_of(size: int, width: int) -> list[Blocks]:
+    """The whole blocks, then the rest."""
+    whole = size - size % width
+    runs = [Blocks(range(0, whole, width), width), Blocks(range(whole, size, width), size - whole)]
+    return [run for run in runs if run.starts]
+
+
+def each_vector(
+    code: Code, name: str, size: int, lanes: int, scoped: bool = False
+) -> Iterator[tuple[Index, int]]:
+    """Yields, inside its loop, the position and element count of the whole vectors and of the rest."""
+    for run in blocks_of(size, lanes):
+        with code.loop(name, run.starts, scoped) as index:
+            yield index, run.width

@@ -1,0 +1,82 @@
+"""Kernels that move data: strided copies and look-ups."""
+
+import math
+from dataclasses import dataclass
+
+from alohac.backends.emit.code import Index, address
+from alohac.backends.emit.syntax import number
+from alohac.backends.emit.unit import Function
+from alohac.backends.kernel import FunctionKernel
+from alohac.backends.kernels.loops import Dimension, blocks_of, collapsed, nest
+from alohac.ir.ops import Gather, Movement
+from alohac.ir.ops.movement import Copy
+from alohac.ir.verify import copies_are_in_place
+
+_TILE = 16  # elements on a side of a transposed tile
+
+
+@dataclass(frozen=True)
+class CopyKernel(FunctionKernel[Movement]):
+    name = "copy"
+    operator = Movement
+
+    def write(self, f: Function) -> str:
+        node, op, result = f.node, self.op(f.node), f.node.output
+        sources = [f.reads(f"x{index}", value) for index, value in enumerate(node.inputs)]
+        f.writes("y", result)
+        if op.background is not None:
+            with f.loop("i", range(result.type.size), scoped=False) as index:
+                f.line(f"y[{index}] = {number(op.background, result.dtype)};")
+        in_place = copies_are_in_place(node, f.unit.module.scheduled.places)
+        for copy, skipped in zip(op.copies(node.input_types, result.type), in_place, strict=True):
+            if not skipped:
+                _copy(f, sources[copy.operand], copy)
+        return op.name
+
+
+def _copy(f: Function, x: str, copy: Copy) -> None:
+    *outer, inner = collapsed(copy.shape, [copy.source_strides, copy.target_strides])
+    # A transpose reads down columns. Taking a few at a time keeps their cache lines until they are used up.
+    across = next((d for d in outer if d.strides[0] == 1), None) if inner.size > _TILE else None
+    if across:
+        outer.remove(across)
+    with nest(f, outer, 2) as (source, target):
+        source, target = source + copy.source_offset, target + copy.target_offset
+        if inner.strides == (1, 1) and not across:
+            f.line(f"memcpy({address('y', target)}, {address(x, source)}, {inner.size} * sizeof *y);")
+            return
+        across = across or Dimension(1, (0, 0))
+        for run in blocks_of(inner.size, _TILE if across.size > 1 else inner.size):
+            with (
+                f.loop("first", run.starts, scoped=False) as first,
+                f.loop("j", range(across.size), scoped=False) as j,
+                f.loop("k", range(run.width), scoped=False) as k,
+            ):
+                read, written = (
+                    j * a + (first + k) * b for a, b in zip(across.strides, inner.strides, strict=True)
+                )
+                f.line(f"y[{target + written}] = {x}[{source + read}];")
+
+
+@dataclass(frozen=True)
+class GatherKernel(FunctionKernel[Gather]):
+    name = "gather"
+    operator = Gather
+
+    def write(self, f: Function) -> str:
+        (x, indices), axis = f.node.inputs, self.op(f.node).axis
+        extent, count, inner = x.shape[axis], indices.type.size, math.prod(x.shape[axis + 1 :])
+        f.reads("x", x)
+        f.reads("indices", indices)
+        f.writes("y", f.node.output)
+        with (
+            f.loop("outer", range(math.prod(x.shape[:axis])), scoped=False) as outer,
+            f.loop("i", range(count), scoped=False) as index,
+        ):
+            f.line(f"int{max(32, 8 * indices.dtype.itemsize)}_t at = indices[{index}];")
+            f.line(
+                f"at = at >= {extent} ? {extent - 1} : at >= 0 ? at : at >= {-extent} ? at + {extent} : 0;"
+            )
+            source, target = (outer * extent + Index.of("at")) * inner, (outer * count + index) * inner
+            f.line(f"memcpy({address('y', target)}, {address('x', source)}, {inner} * sizeof *y);")
+        return f"along axis {axis}"

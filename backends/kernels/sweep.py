@@ -1,0 +1,202 @@
+"""The loops that convolutions, dense layers and pools share: they sweep a register tile over the result.
+
+A tile is some pixels of one row by some channels. Which taps fall on padding is settled at compile time along
+a row, and at run time from row to row, so nothing is ever padded or copied.
+"""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from alohac.backends.emit.code import ZERO, Index, address
+from alohac.backends.emit.syntax import C_TYPES
+from alohac.backends.emit.unit import Function
+from alohac.backends.kernels.loops import Blocks, blocks_of
+from alohac.ir.graph import Value
+from alohac.ir.ops.window import Axis
+
+
+@dataclass(frozen=True)
+class Geometry:
+    images: int
+    vertical: Axis
+    horizontal: Axis
+    inputs: int  # channels
+    outputs: int
+    planar: bool = False
+    first_pixel: int = 0  # where x and the result start, if this is part of a layer
+
+    @classmethod
+    def of(
+        cls, x: Value, result: Value, axes: tuple[Axis, ...], rows: range, planar: bool = False
+    ) -> "Geometry":
+        """A layer that treats each pixel alone becomes one long row, so that no tile is cut at a border."""
+        inputs, outputs = x.shape[1 if planar else -1], result.shape[-1]
+        if all(axis.is_pointwise for axis in axes) and not planar:
+            width = axes[-1].size if axes else 1
+            return cls(1, Axis(), Axis(len(rows) * width), inputs, outputs, first_pixel=rows.start * width)
+        return cls(x.shape[0], axes[0] if len(axes) == 2 else Axis(), axes[-1], inputs, outputs, planar)
+
+    @property
+    def column_stride(self) -> int:
+        return 1 if self.planar else self.inputs
+
+    @property
+    def row_stride(self) -> int:
+        return self.horizontal.size * self.column_stride
+
+    @property
+    def channel_stride(self) -> int:
+        return self.vertical.size * self.horizontal.size if self.planar else 1
+
+    @property
+    def taps(self) -> int:
+        return self.vertical.taps * self.horizontal.taps
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Tiles along a row that meet the padding in the same way. `inside` is each pixel's taps on the input."""
+
+    starts: range
+    inside: tuple[range, ...]
+
+    def tap_runs(self) -> list[tuple[range, list[int]]]:
+        """Adjacent taps that the same pixels use, with those pixels."""
+
+        def users(tap: int) -> list[int]:
+            return [pixel for pixel, taps in enumerate(self.inside) if tap in taps]
+
+        groups = itertools.groupby(range(max(taps.stop for taps in self.inside)), users)
+        runs = [(list(taps), pixels) for pixels, taps in groups if pixels]
+        return [(range(taps[0], taps[-1] + 1), pixels) for taps, pixels in runs]
+
+
+def columns_of(axis: Axis, pixels: int) -> list[Columns]:
+    runs, start, whole = [], 0, range(axis.taps)
+    last_whole = (
+        axis.size + axis.before - axis.span
+    ) // axis.stride  # the last output that is clear of the end
+    while start < axis.outputs:
+        inside = tuple(axis.taps_inside(output) for output in range(start, min(start + pixels, axis.outputs)))
+        clear = inside == (whole,) * pixels
+        count = (min(last_whole + 1, axis.outputs) - start) // pixels if clear else 1
+        first = runs.pop().starts.start if runs and runs[-1].inside == inside else start
+        start += count * pixels
+        runs.append(Columns(range(first, start, pixels), inside))
+    return runs
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One position of the tile. Its code is being written inside the loops that `column` and `channel` count."""
+
+    columns: Columns
+    blocks: Blocks
+    group: Index
+    row: Index  # counted through all images
+    column: Index
+    channel: Index  # within the group
+
+    @property
+    def pixels(self) -> range:
+        return range(len(self.columns.inside))
+
+
+class Sweep:
+    def __init__(self, f: Function, geometry: Geometry, groups: int = 1) -> None:
+        self._f = f
+        self.geometry = geometry
+        self._groups = groups
+        self._x = f.reads("x", f.node.inputs[0], geometry.first_pixel * geometry.inputs)
+        self._origin = self._top = self.output_row = ZERO
+        self._taps: tuple[str, str] | None = None
+
+    def tiles(self, pixels: int, channels: int, channels_outermost: bool = False) -> Iterator[Tile]:
+        """Channels are outermost when the weights are too many to keep in cache across the pixels."""
+        f, geometry = self._f, self.geometry
+        channel_runs = blocks_of(geometry.outputs // self._groups, channels)
+        column_runs = columns_of(geometry.horizontal, pixels)
+        with f.loop("group", range(self._groups), scoped=False) as group:
+            for outer in channel_runs if channels_outermost else [None]:
+                with ExitStack() as loops:
+                    fixed = outer and loops.enter_context(f.loop("channel", outer.starts))
+                    row = loops.enter_context(self._rows())
+                    for columns in column_runs:
+                        with f.loop("column", columns.starts, scoped=bool(outer)) as column:
+                            if outer and fixed:
+                                yield Tile(columns, outer, group, row, column, fixed)
+                                continue
+                            for blocks in channel_runs:
+                                with f.loop("channel", blocks.starts) as channel:
+                                    yield Tile(columns, blocks, group, row, column, channel)
+
+    @contextmanager
+    def _rows(self) -> Iterator[Index]:
+        f, geometry, axis = self._f, self.geometry, self.geometry.vertical
+        with ExitStack() as loops:
+            row = self.output_row = self._origin = ZERO
+            if geometry.images * axis.outputs > 1:
+                first, end = f.integer("first_row", f.run.rows.start), f.integer("end_row", f.run.rows.stop)
+                loops.enter_context(f.block(f"for (int row = {first}; row < {end}; row++)"))
+                row = self.output_row = Index.of("row")
+            if geometry.images > 1:
+                self.output_row = Index.of(f"row % {axis.outputs}")
+                self._origin = Index.of(f"row / {axis.outputs}") * (
+                    axis.size * geometry.horizontal.size * geometry.inputs
+                )
+            self._top = self.output_row * axis.stride + -axis.before
+            self._taps = self._vertical_taps()
+            yield row
+
+    def _vertical_taps(self) -> tuple[str, str] | None:
+        """The first and the end tap of this row that fall on the input, or None if all do in every row."""
+        f, axis = self._f, self.geometry.vertical
+        overhang = axis.position(axis.outputs - 1, axis.taps - 1) >= axis.size
+        if not (axis.before or overhang):
+            return None
+        f.line(f"const int top = {self._top};")
+        self._top = Index.of("top")
+
+        def taps_before(position: int) -> str:
+            distance = Index.of("top") * -1 + (position + axis.dilation - 1)
+            return str(distance) if axis.dilation == 1 else f"({distance}) / {axis.dilation}"
+
+        if axis.before:
+            f.line(f"const int first_tap = top < 0 ? {taps_before(0)} : 0;")
+        if overhang:
+            f.line(
+                f"const int end_tap = top > {axis.size - axis.span} ? {taps_before(axis.size)} : {axis.taps};"
+            )
+        return "first_tap" if axis.before else "0", "end_tap" if overhang else str(axis.taps)
+
+    @contextmanager
+    def window_rows(self, tile: Tile, first_input: Index) -> Iterator[Index]:
+        """Loops over the window's rows, with `in` pointing at the tile's first column in each."""
+        f, geometry, axis = self._f, self.geometry, self.geometry.vertical
+        with ExitStack() as loops:
+            tap = Index.of("ky")
+            if self._taps:
+                loops.enter_context(f.block(f"for (int ky = {self._taps[0]}; ky < {self._taps[1]}; ky++)"))
+            else:
+                tap = loops.enter_context(f.loop("ky", range(axis.taps), scoped=False))
+            if any(tile.columns.inside):
+                start = self._origin + (self._top + tap * axis.dilation) * geometry.row_stride
+                start += tile.column * (geometry.horizontal.stride * geometry.column_stride) + first_input
+                f.line(f"const {C_TYPES[f.node.inputs[0].dtype]} *in = {address(self._x, start)};")
+            yield tap
+
+    def under(self, pixel: int, tap: Index) -> Index:
+        """The index from `in` of what a pixel of the tile sees under a horizontal tap."""
+        axis = self.geometry.horizontal
+        return (tap * axis.dilation + axis.position(pixel, 0)) * self.geometry.column_stride
+
+    def channel_of(self, tile: Tile) -> Index:
+        return tile.group * (self.geometry.outputs // self._groups) + tile.channel
+
+    def result_index(self, tile: Tile) -> Index:
+        geometry = self.geometry
+        return (tile.row * geometry.horizontal.outputs + tile.column) * geometry.outputs + self.channel_of(
+            tile
+        )

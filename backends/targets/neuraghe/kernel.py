@@ -1,0 +1,75 @@
+"""The kernel that queues a job on the engine."""
+
+from dataclasses import dataclass
+
+from alohac.backends.emit.code import INDENT
+from alohac.backends.emit.syntax import quoted
+from alohac.backends.emit.unit import Unit
+from alohac.backends.kernel import Kernel
+from alohac.backends.targets.neuraghe.engine import DDR, KERNEL_SIZES, MAX_SHIFT, QUEUE_SLOTS, STRIDES, Engine
+from alohac.ir.graph import Node
+from alohac.ir.op import Op
+from alohac.ir.ops import ShiftConv
+from alohac.ir.schedule import Run
+from alohac.ir.types import I16
+
+
+@dataclass(frozen=True)
+class EngineKernel(Kernel):
+    name = "engine_conv"
+    memory = DDR
+    queue_depth = QUEUE_SLOTS
+    engine: Engine
+
+    def handles(self, op: Op) -> bool:
+        return isinstance(op, ShiftConv)
+
+    def refusal(self, node: Node) -> str | None:
+        op = node.op
+        if not isinstance(op, ShiftConv):
+            return "it is not a shift_conv"
+        x, weights, bias = node.inputs
+        (outputs, taps, taps_across, inputs), (images, _, height, width) = weights.shape, x.shape
+        lost = taps - 1 - 2 * op.pad
+        rules = {
+            "constant weights and one computed image": weights.is_constant
+            and bias.is_constant
+            and not x.is_constant
+            and images == 1,
+            "a 3x3 or 5x5 kernel": taps == taps_across and taps in KERNEL_SIZES,
+            "no padding, or half a kernel": op.pad in (0, taps // 2),
+            f"a shift of at most {MAX_SHIFT}": op.shift <= MAX_SHIFT,
+            "channels that fill its passes": op.group == self.engine.inputs_per_pass(taps)
+            and not (inputs % op.group or outputs % self.engine.rows),
+            "an even width, no smaller than the kernel": width % 2 == 0 and min(height, width) >= taps,
+            "a stride of 1, 2 or 4 that divides the result": op.stride in STRIDES
+            and not ((height - lost) % op.stride or (width - lost) % op.stride),
+            "rows that fit its memory": self.engine.interleaved_groups(taps, op.stride, width),
+        }
+        return next((f"the engine needs {rule}" for rule, holds in rules.items() if not holds), None)
+
+    def emit(self, run: Run, unit: Unit) -> list[str]:
+        op, (x, weights, bias), y = run.node.op, run.node.inputs, run.node.output
+        assert isinstance(op, ShiftConv)
+        outputs, taps, _, inputs = weights.shape
+        maxog = min(outputs // self.engine.rows, self.engine.interleaved_groups(taps, op.stride, x.shape[3]))
+        packed = self.engine.packed(weights.array, bias.array, maxog)
+        offset = unit.stage(DDR, packed, f"engine weights of {quoted(run.node.label)}") // I16.itemsize
+        sizes = {"in_s": x.shape[1:], "out_s": y.shape[1:], "stride": (op.stride,) * 2, "pad": (op.pad,) * 2}
+        arrays = ", ".join(f"{name}[] = {{{', '.join(map(str, values))}}}" for name, values in sizes.items())
+        job = _job(run, unit)
+        body = [
+            f"static SIZE {arrays};",
+            f"neu_describe(state->conv, state->weights + {offset}, {inputs}, {outputs}, {taps}, {maxog});",
+            f"{job} = convolution_hw(state->conv, {unit.pointer(x)}, {unit.pointer(y)},",
+            f"{INDENT}state->soc, in_s, out_s, stride, pad, {str(op.relu).lower()}, {op.shift});",
+            f"if ({job} < 0) return 1;",
+        ]
+        return ["{", *(INDENT + line for line in body), "}"]
+
+    def emit_wait(self, run: Run, unit: Unit) -> list[str]:
+        return [f"if (convolution_wait(state->soc, {_job(run, unit)}) != OK) return 1;"]
+
+
+def _job(run: Run, unit: Unit) -> str:
+    return f"state->jobs[{unit.job_numbers[run] % QUEUE_SLOTS}]"

@@ -1,0 +1,45 @@
+# NEURAghe on a Zynq ZC706: two Cortex-A9 cores and a 4x4 convolution engine.
+# For the Zedboard, set rows and columns to 2 and the ddr size to 128 MiB.
+format: 1
+name: NEURAghe ZC706
+version: "1.9"
+peak_performance: 169 GOPS
+peak_power: 10 W
+global_memory_size: 768 MiB
+cores:
+  - name: arm0
+    id: 0
+    kind: cpu
+    local_memory_size: 32 KiB
+    cache_size: 512 KiB
+    max_frequency: 800 MHz
+  - name: arm1
+    id: 1
+    kind: cpu
+    local_memory_size: 32 KiB
+    cache_size: 512 KiB
+    max_frequency: 800 MHz
+  - name: engine
+    id: 2
+    kind: accelerator
+    local_memory_size: 1280 KiB
+    max_frequency: 140 MHz
+    operators:
+      - name: conv
+        modes: [{activation_width: 16, data_width: 16, performance: 160 GOPS}]
+      - name: conv+pool+relu
+        modes: [{activation_width: 16, data_width: 16, performance: 160 GOPS}]
+    parameters:
+      rows: 4 # output channels of one pass
+      columns: 4 # each takes three 3x3 kernels or one 5x5
+memories:
+  - {name: ddr, size: 256 MiB} # shared by the ARM cores and the engine
+  - {name: engine_input, size: 384 KiB}
+  - {name: engine_output, size: 640 KiB}
+  - {name: engine_weights, size: 256 KiB}
+connections:
+  - {name: arm0 to arm1, id: 0, bandwidth: 4 GB/s, sourceID: 0, destID: 1}
+  - {name: arm1 to arm0, id: 1, bandwidth: 4 GB/s, sourceID: 1, destID: 0}
+  - {name: weights to engine, id: 2, bandwidth: 0.8 GB/s, sourceID: 0, destID: 2}
+  - {name: activations to engine, id: 3, bandwidth: 0.8 GB/s, sourceID: 0, destID: 2}
+  - {name: results from engine, id: 4, bandwidth: 0.8 GB/s, sourceID: 2, destID: 0}

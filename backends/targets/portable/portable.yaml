@@ -1,0 +1,9 @@
+# Any processor with a C99 compiler. Add global_memory_size and kernel_memory_size to have
+# a model refused when its arena or its weights do not fit.
+format: 1
+name: generic CPU
+cores:
+  - name: cpu
+    id: 0
+    kind: cpu
+    cache_size: 256 KiB

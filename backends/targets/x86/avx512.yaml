@@ -1,0 +1,9 @@
+# One x86-64 core with AVX-512. The cache size decides the loop order of large layers.
+format: 1
+name: x86-64 with AVX-512
+cores:
+  - name: cpu
+    id: 0
+    kind: cpu
+    local_memory_size: 32 KiB
+    cache_size: 1 MiB

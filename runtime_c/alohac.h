@@ -1,0 +1,43 @@
+/* Compiler features that generated code uses where they exist. */
+#ifndef ALOHAC_H
+#define ALOHAC_H
+
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__GNUC__)
+#define ALOHAC_INLINE static inline __attribute__((always_inline, unused))
+#define ALOHAC_NOINLINE __attribute__((noinline))
+#define ALOHAC_ALIGNED(bytes) __attribute__((aligned(bytes)))
+#else
+#define ALOHAC_INLINE static inline
+#define ALOHAC_NOINLINE
+#define ALOHAC_ALIGNED(bytes) /* alignment only affects speed */
+#endif
+
+#if defined(__GNUC__) && !defined(_WIN32)
+#define ALOHAC_INTERNAL __attribute__((visibility("hidden")))
+#else
+#define ALOHAC_INTERNAL
+#endif
+
+#if defined(__APPLE__)
+#define ALOHAC_ASM_BEGIN(name) ".const\n.balign 64\n.globl _" name "\n.private_extern _" name "\n_" name ":\n"
+#define ALOHAC_ASM_END ".text\n"
+#elif defined(_WIN32)
+#define ALOHAC_ASM_BEGIN(name) ".section .rdata,\"dr\"\n.balign 64\n.globl " name "\n" name ":\n"
+#define ALOHAC_ASM_END ".text\n"
+#else
+#define ALOHAC_ASM_BEGIN(name) \
+    ".pushsection .rodata." name ",\"a\"\n.balign 64\n.globl " name "\n.hidden " name "\n" name ":\n"
+#define ALOHAC_ASM_END ".popsection\n"
+#endif
+
+/* Defines the constant `symbol` as part of a little-endian file, which the assembler reads. */
+#define ALOHAC_EMBED(symbol, file, offset, bytes) \
+    __asm__(ALOHAC_ASM_BEGIN(#symbol) ".incbin \"" file "\"," #offset "," #bytes "\n" ALOHAC_ASM_END)
+
+#endif

@@ -1,0 +1,54 @@
+/* NeuDNN, the API of the NEURAghe convolution engine, as far as generated code calls it.
+ * The names are those of ALOHA's deliverable D4.1; the structures follow the public NEURAghe sources. */
+#ifndef NEUDNN_H
+#define NEUDNN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef int16_t DATA;
+typedef const size_t SIZE;
+typedef size_t VARSIZE;
+typedef int RET;
+
+#define OK 0
+#define ERR (-1)
+
+typedef struct soc_map *SOCMAP;
+
+typedef struct spatconv {
+    DATA *kernel;      /* packed slots, bias included, in shared memory */
+    DATA *bias;        /* only for convolutions on the ARM cores */
+    VARSIZE pin, pout; /* input and output channels, rounded up to whole passes of the engine */
+    VARSIZE kern_s[4]; /* outputs, inputs, height, width */
+    VARSIZE maxog;     /* groups of outputs whose slots are interleaved */
+    VARSIZE dil[2];
+} *SPATCONV;
+
+/* Loads the bitstream and allocates MAXMEM elements for weights at *wPointer. *socs is NULL on failure. */
+void init_soc(SOCMAP *socs, DATA **wPointer, int MAXMEM, int SWAPMEM, char *bitstream_file);
+int munmap_soc(SOCMAP *socs);
+
+/* The memory that the ARM cores share with the engine, which can reach no other. */
+void *neu_DDRmalloc(size_t bytes);
+void neu_DDRfree(void *memory);
+
+SPATCONV spatconv_create(void);
+RET spatconv_destroy(SPATCONV sc);
+
+/* Queues a convolution of channel-first tensors, and returns its job id or ERR. `sc` is read at once.
+ * `pad` is 0 or half the kernel, `activate` asks for ReLU, and products are shifted right by `qf`. */
+int convolution_hw(SPATCONV sc, DATA *input, DATA *output, SOCMAP soc, SIZE in_s[3], SIZE out_s[3],
+                   SIZE stride[2], SIZE pad[2], bool activate, int qf);
+RET convolution_wait(SOCMAP soc, int job_id);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
