@@ -10,15 +10,11 @@ import typer
 
 from alohac.ir.errors import AlohacError, InputError
 
-app = typer.Typer(
-    add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True
-)
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file, or an .air file of IR.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that alohac compiled.")]
-Target = Annotated[
-    str | None, typer.Option(metavar="NAME", help="What `alohac targets` lists.  [default: c]")
-]
+Target = Annotated[str | None, typer.Option(metavar="NAME", help="What `alohac targets` lists.  [default: c]")]
 Shape = Annotated[
     list[str] | None, typer.Option(metavar="NAME=1x3x224x224", help="Fix a dynamic input. May be repeated.")
 ]
@@ -46,9 +42,7 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Compiles ONNX models to fast, self-contained C.
 
@@ -62,19 +56,15 @@ def _root(
 def _compile(
     model: Model,
     target: Target = None,
-    output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="DIR", help="The project's folder.")
-    ] = Path("build"),
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The project's folder.")] = Path(
+        "build"
+    ),
     name: Annotated[
         str | None, typer.Option(metavar="PREFIX", help="Prefix of files and symbols.  [default: model]")
     ] = None,
     shape: Shape = None,
-    arch: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Replace the target's architecture file.")
-    ] = None,
-    dump_ir: Annotated[
-        bool, typer.Option("--dump-ir", help="Write the IR after every pass to DIR/ir.")
-    ] = False,
+    arch: Annotated[Path | None, typer.Option(metavar="FILE", help="Replace the target's architecture file.")] = None,
+    dump_ir: Annotated[bool, typer.Option("--dump-ir", help="Write the IR after every pass to DIR/ir.")] = False,
     reference_kernels: Annotated[
         bool, typer.Option("--reference-kernels", help="Use plain, slow loops, for comparison.")
     ] = False,
@@ -100,9 +90,7 @@ def _compile(
 def _run(
     project: Folder,
     data: Annotated[Path, typer.Option("--data", metavar="DATA", help="The samples.")],
-    output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="OUT.npz", help="Gets one array per output.")
-    ],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT.npz", help="Gets one array per output.")],
 ) -> None:
     """Build a project and run it on samples."""
     from alohac.running import run_project, save_arrays
@@ -117,9 +105,7 @@ def _run(
 @app.command("verify")
 def _verify(
     project: Folder,
-    data: Annotated[
-        Path | None, typer.Option("--data", metavar="DATA", help="Samples; random by default.")
-    ] = None,
+    data: Annotated[Path | None, typer.Option("--data", metavar="DATA", help="Samples; random by default.")] = None,
 ) -> None:
     """Check the C against the IR's interpreter and the original model."""
     from alohac.verifying import verify_project
@@ -147,9 +133,7 @@ def _bench(
 @app.command("opt")
 def _opt(
     model: Model,
-    passes: Annotated[
-        list[str] | None, typer.Option("--pass", metavar="NAME", help="May be repeated.")
-    ] = None,
+    passes: Annotated[list[str] | None, typer.Option("--pass", metavar="NAME", help="May be repeated.")] = None,
     output: Annotated[
         Path | None,
         typer.Option("-o", "--output", metavar="OUT.air", help="Write text and weights instead of printing."),
@@ -184,9 +168,7 @@ def _inspect(model: Model, shape: Shape = None) -> None:
 @app.command("targets")
 def _targets(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Print its architecture file.")] = None,
-    schema: Annotated[
-        bool, typer.Option("--schema", help="Print the JSON schema of architecture files.")
-    ] = False,
+    schema: Annotated[bool, typer.Option("--schema", help="Print the JSON schema of architecture files.")] = False,
 ) -> None:
     """List the targets, or print one's architecture file to edit."""
     from alohac.backends.registry import all_targets, find_target
@@ -204,10 +186,10 @@ def _targets(
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     commands = [command.name for command in app.registered_commands]
-    if arguments and arguments[0] not in (*commands, "--help", "-h", "--version"):
-        # A bare word that names no file is more likely a mistyped command than a model.
-        if not arguments[0].isalpha() or Path(arguments[0]).exists():
-            arguments = ["compile", *arguments]
+    first = arguments[0] if arguments else "--help"
+    # A bare word that names no file is more likely a mistyped command than a model.
+    if first not in (*commands, "--help", "-h", "--version") and (not first.isalpha() or Path(first).is_file()):
+        arguments = ["compile", *arguments]
     try:
         app(arguments, prog_name="alohac", help_option_names=["-h", "--help"])
     except AlohacError as error:

@@ -35,8 +35,6 @@ def load_data(path: Path, inputs: dict[str, TensorType]) -> Dataset:
         if array is None:
             raise InputError(f"{path} has no array for the input {name!r}; it holds {', '.join(stored)}")
         if tensor.shape not in (array.shape[1:], (1, *array.shape[1:])) or not array.size:
-            raise InputError(
-                f"{path}: samples of {name!r} must be {list(tensor.shape)}, not {list(array.shape[1:])}"
-            )
+            raise InputError(f"{path}: samples of {name!r} must be {list(tensor.shape)}, not {list(array.shape[1:])}")
         arrays.append(array)
     return Dataset(inputs, arrays, None if "y" in inputs else stored.get("y"))

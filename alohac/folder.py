@@ -48,9 +48,7 @@ def _refuse_foreign_files(folder: Path, names: list[str], own: set[str]) -> None
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; -o needs a folder")
     parents = {str(parent) for name in names for parent in PurePosixPath(name).parents}
-    foreign = [
-        name for name in names if (folder / name).is_dir() or (name not in own and (folder / name).exists())
-    ]
+    foreign = [name for name in names if (folder / name).is_dir() or (name not in own and (folder / name).exists())]
     foreign += [name for name in sorted(parents) if (folder / name).is_file()]
     if foreign:
         raise InputError(

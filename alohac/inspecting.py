@@ -33,9 +33,5 @@ def describe_graph(graph: Graph) -> str:
         for n in graph.nodes
     ]
     constants = {value for node in graph.nodes for value in node.inputs if value.is_constant}
-    total = (
-        f"{len(rows)} layers, {graph.macs:,} MACs, {sum(value.type.size for value in constants):,} parameters"
-    )
-    return "\n".join(
-        [*ports, "", table(("op", "result", ">MACs", ">parameters", "details", "name"), rows), "", total]
-    )
+    total = f"{len(rows)} layers, {graph.macs:,} MACs, {sum(value.type.size for value in constants):,} parameters"
+    return "\n".join([*ports, "", table(("op", "result", ">MACs", ">parameters", "details", "name"), rows), "", total])

@@ -34,8 +34,7 @@ def measure_project(project: Path, seconds: float) -> dict[str, Any]:
         "weight_bytes": manifest["weight_bytes"],
         "counters": {name: int(count) for name, count in whole.items() if not name.startswith("step")},
         "steps": [
-            {key: step[key] for key in ("name", "op", "core", "macs")}
-            | {"latency_us": traced[f"step{number}"]}
+            {key: step[key] for key in ("name", "op", "core", "macs")} | {"latency_us": traced[f"step{number}"]}
             for number, step in enumerate(manifest["steps"])
         ],
     }
@@ -61,11 +60,8 @@ def describe(figures: dict[str, Any]) -> str:
             table(("step", "op", "core", ">us", ">GMAC/s", "name"), rows),
             "",
             f"latency  {figures['latency_us']:,.2f} us, {how}",
-            f"RAM      {figures['ram_bytes']:,} bytes (arena {figures['arena_bytes']:,}, stack {figures['stack_bytes']:,})",
-            f"flash    {figures['flash_bytes']:,} bytes (weights {figures['weight_bytes']:,})",
-            *(
-                f"{name.replace('_', ' ')}: {count:,} (emulated)"
-                for name, count in figures["counters"].items()
-            ),
+            "RAM      {ram_bytes:,} bytes (arena {arena_bytes:,}, stack {stack_bytes:,})".format_map(figures),
+            "flash    {flash_bytes:,} bytes (weights {weight_bytes:,})".format_map(figures),
+            *(f"{name.replace('_', ' ')}: {count:,} (emulated)" for name, count in figures["counters"].items()),
         ]
     )

@@ -24,9 +24,7 @@ class LoadedModel:
     def __init__(self, project: Project) -> None:
         manifest, name = project.manifest, project.manifest["name"]
         with tempfile.TemporaryDirectory(prefix="alohac-") as directory:
-            sources = {
-                path: data for path, data in project.files.items() if not path.startswith(("source/", "ir/"))
-            }
+            sources = {path: data for path, data in project.files.items() if not path.startswith(("source/", "ir/"))}
             folder.save_project(Project(sources, manifest), Path(directory))
             toolchain.make(Path(directory), "shared")
             library = ctypes.CDLL(f"{directory}/lib{name}.so")
@@ -34,9 +32,7 @@ class LoadedModel:
         self._arena = storage[-storage.ctypes.data % manifest["arena_align"] :]
         self._names = [port["name"] for port in manifest["inputs"]]
         self.inputs, self.outputs = (tuple(map(self._view, manifest[side])) for side in ("inputs", "outputs"))
-        pointers = [
-            ctypes.c_void_p(array.ctypes.data) for array in (self._arena, *self.inputs, *self.outputs)
-        ]
+        pointers = [ctypes.c_void_p(array.ctypes.data) for array in (self._arena, *self.inputs, *self.outputs)]
         if library[f"{name}_init"](pointers[0]):
             raise InputError(f"this machine cannot run code for the target {manifest['target']}; try host")
         # The pointer keeps the arena alive until the model has let go of it.
@@ -55,20 +51,14 @@ class LoadedModel:
         """Copies in, runs, and copies out. Safe to call from several threads."""
         if named or len(inputs) != len(self._names):
             if len(inputs) > len(self._names) or named.keys() != set(self._names[len(inputs) :]):
-                raise InputError(
-                    f"the model takes {len(self._names)} input(s): {', '.join(map(repr, self._names))}"
-                )
+                raise InputError(f"the model takes {len(self._names)} input(s): {', '.join(map(repr, self._names))}")
             inputs = [*inputs, *(named[name] for name in self._names[len(inputs) :])]
         with self._lock:
             for name, view, given in zip(self._names, self.inputs, inputs, strict=True):
                 array = np.asarray(given)
                 if array.shape != view.shape and (1, *array.shape) != view.shape:
-                    raise InputError(
-                        f"input {name!r} has the shape {list(view.shape)}, not {list(array.shape)}"
-                    )
-                view[...] = (
-                    array if array.dtype == view.dtype else cast_input(array, view.dtype, f"input {name!r}")
-                )
+                    raise InputError(f"input {name!r} has the shape {list(view.shape)}, not {list(array.shape)}")
+                view[...] = array if array.dtype == view.dtype else cast_input(array, view.dtype, f"input {name!r}")
             self.run()
             return tuple([view.copy() for view in self.outputs])
 

@@ -14,9 +14,7 @@ from alohac.ir.types import Array, TensorType
 
 
 def port_types(manifest: Manifest, side: str) -> list[tuple[str, TensorType]]:
-    return [
-        (port["name"], TensorType(tuple(port["shape"]), np.dtype(port["dtype"]))) for port in manifest[side]
-    ]
+    return [(port["name"], TensorType(tuple(port["shape"]), np.dtype(port["dtype"]))) for port in manifest[side]]
 
 
 def run_samples(
@@ -31,10 +29,7 @@ def run_samples(
     toolchain.execute(program, "run", str(samples_path), str(results_path))
     with results_path.open("rb") as file:
         for _ in range(count):
-            yield [
-                np.frombuffer(file.read(tensor.nbytes), tensor.dtype).reshape(tensor.shape)
-                for tensor in results
-            ]
+            yield [np.frombuffer(file.read(tensor.nbytes), tensor.dtype).reshape(tensor.shape) for tensor in results]
 
 
 def run_project(project: Path, data: Path) -> dict[str, Array]:

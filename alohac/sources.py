@@ -27,9 +27,7 @@ def load_source(model: ModelSource, shapes: Shapes | None = None) -> Source:
     """ONNX and Lark are each slow to import, so only the one that is needed is."""
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     if path and not path.is_file():
-        raise InputError(
-            f"{path} is a folder, not a model" if path.is_dir() else f"{path}: there is no such file"
-        )
+        raise InputError(f"{path} is a folder, not a model" if path.is_dir() else f"{path}: there is no such file")
     if path and path.suffix.lower() == text.SUFFIX:
         from alohac.ir.text.parser import load_module
 

@@ -19,8 +19,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     cells = [[heading.lstrip(">") for heading in headings], *([str(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     formats = [
-        f"{'>' if heading.startswith('>') else '<'}{width}"
-        for heading, width in zip(headings, widths, strict=True)
+        f"{'>' if heading.startswith('>') else '<'}{width}" for heading, width in zip(headings, widths, strict=True)
     ]
     return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in cells)
 

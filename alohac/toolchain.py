@@ -31,9 +31,7 @@ def make(project: Path, *goals: str) -> None:
     _require("make", "make", "install GNU make")
     command = ["make", f"-j{os.cpu_count() or 1}", "--silent", *goals]
     environment = {name: value for name, value in os.environ.items() if name != "MAKEFLAGS"}
-    result = subprocess.run(
-        command, cwd=project, env=environment, capture_output=True, text=True, errors="replace"
-    )
+    result = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True, errors="replace")
     if result.returncode:
         raise InputError(f"the project does not build:\n{_last_lines(result.stderr)}")
 

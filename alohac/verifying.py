@@ -42,9 +42,7 @@ class Difference:
             equal = (got == expected) | ((got != got) & (expected != expected))
             errors = np.where(equal, 0, np.nan_to_num(np.abs(got - wide), nan=np.inf, posinf=np.inf))
         # Two 64-bit integers can differ and still be the same float.
-        self.largest = max(
-            self.largest, float(errors.max()), float(got.dtype.kind != "f" and not equal.all())
-        )
+        self.largest = max(self.largest, float(errors.max()), float(got.dtype.kind != "f" and not equal.all()))
         self.peak = max(self.peak, finite_peak(wide))
         self.noise += float(np.square(errors).sum())
         self.signal += float(np.square(wide).sum(where=np.isfinite(wide)))
@@ -105,9 +103,7 @@ def _traces(
 def _compare_steps(graph: Graph, arrays: dict[Value, Array], differences: dict[Value, Difference]) -> None:
     """Each step starts from the C's own operands, so an error is blamed on the step that makes it."""
     for node in graph.nodes:
-        expected = evaluate_node(
-            node, [value.array if value.is_constant else arrays[value] for value in node.inputs]
-        )
+        expected = evaluate_node(node, [value.array if value.is_constant else arrays[value] for value in node.inputs])
         for value, array in zip(node.outputs, expected, strict=True):
             if value in differences:
                 differences[value].add(arrays[value], array)
@@ -131,9 +127,7 @@ def _judge_steps(module: Module, differences: dict[Value, Difference], verdict: 
                 by = f"by {difference.largest:.3g}, where values reach {difference.peak:.3g}"
                 return verdict.add(False, f"C first differs from the interpreter at {where}: {by}")
     floats = [difference.relative for value, difference in differences.items() if value.dtype.kind == "f"]
-    exact = sum(
-        not difference.largest for value, difference in differences.items() if value.dtype.kind != "f"
-    )
+    exact = sum(not difference.largest for value, difference in differences.items() if value.dtype.kind != "f")
     details = [f"floats within {max(floats):.1e} of their range"] if floats else []
     details += [f"{exact} integer result(s) bit for bit"] if exact else []
     return verdict.add(True, f"C matches the interpreter at all {len(runs)} steps: {', '.join(details)}")
@@ -163,9 +157,7 @@ def verify_project(project: Path, data: Path | None) -> Verdict:
     verdict = Verdict(lines=[f"{count} {'sample(s)' if data else 'random samples'}"])
     _judge_steps(module, steps, verdict)
     if original is None:
-        verdict.lines.append(
-            "        there is no original model to compare with, because the compile began from IR"
-        )
+        verdict.lines.append("        there is no original model to compare with, because the compile began from IR")
         return verdict
     reduced = any(step["macs"] and step["precision"] != "float32" for step in manifest["steps"])
     for port, difference in zip(graph.outputs, outputs, strict=True):
@@ -174,7 +166,5 @@ def verify_project(project: Path, data: Path | None) -> Verdict:
             text += f"{difference.rms:.2%} RMS error, the same top-1 on {difference.same_top} of {count}"
             verdict.add(difference.rms <= _REDUCED_PRECISION_RMS, text)
         else:
-            verdict.add(
-                difference.relative <= FLOAT_TOLERANCE, f"{text}within {difference.relative:.1e} of its range"
-            )
+            verdict.add(difference.relative <= FLOAT_TOLERANCE, f"{text}within {difference.relative:.1e} of its range")
     return verdict

@@ -48,10 +48,7 @@ def call_overheads(folder, target):
 
 def worst_error(outputs, expected):
     pairs = zip(outputs, expected, strict=True)
-    return max(
-        float(np.abs(got.reshape(wanted.shape) - wanted).max() / np.abs(wanted).max())
-        for got, wanted in pairs
-    )
+    return max(float(np.abs(got.reshape(wanted.shape) - wanted).max() / np.abs(wanted).max()) for got, wanted in pairs)
 
 
 def compare(path, target, seconds, overheads):
@@ -60,16 +57,11 @@ def compare(path, target, seconds, overheads):
     contenders = contenders_for(path, random_inputs(graph), target)
     expected = [array.copy() for array in contenders["onnxruntime"].outputs()]
     errors = {name: worst_error(contender.outputs(), expected) for name, contender in contenders.items()}
-    if wrong := {
-        name: error for name, error in errors.items() if not error <= (1e-4 if name == "alohac" else 1e-3)
-    }:
+    if wrong := {name: error for name, error in errors.items() if not error <= (1e-4 if name == "alohac" else 1e-3)}:
         sys.exit(f"{path.stem}: outputs differ from onnxruntime's: {wrong}")
     times = {name: us - overheads[name] for name, us in fastest_times(contenders, seconds).items()}
     ours = times.pop("alohac")
-    cells = [
-        f"{times[name]:,.1f} ({times[name] / ours:.2f}x)" if name in times else ""
-        for name in list(overheads)[1:]
-    ]
+    cells = [f"{times[name]:,.1f} ({times[name] / ours:.2f}x)" if name in times else "" for name in list(overheads)[1:]]
     print(
         f"| {path.stem} | {graph.macs / 1e6:,.2f} | {ours:,.1f} | {' | '.join(cells)} | {errors['alohac']:.0e} |",
         flush=True,
@@ -86,9 +78,7 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as directory:
         paths = [
-            found
-            for path in arguments.models
-            for found in (sorted(path.glob("*.onnx")) if path.is_dir() else [path])
+            found for path in arguments.models for found in (sorted(path.glob("*.onnx")) if path.is_dir() else [path])
         ]
         for name in arguments.networks:
             paths.append(Path(directory) / f"{name}.onnx")
@@ -100,9 +90,8 @@ def main():
         )
         print(f"\n| model | MMAC | {' | '.join(overheads)} | error |\n|---{'|--:' * (len(overheads) + 2)}|")
         ratios = [compare(path, arguments.target, arguments.seconds, overheads) for path in paths]
-    print(
-        f"\nAgainst the fastest peer: {statistics.geometric_mean(ratios):.2f}x (geometric mean), {min(ratios):.2f}x at worst"
-    )
+    mean = statistics.geometric_mean(ratios)
+    print(f"\nAgainst the fastest peer: {mean:.2f}x (geometric mean), {min(ratios):.2f}x at worst")
 
 
 if __name__ == "__main__":

@@ -8,9 +8,7 @@ def cifar10():
     g = OnnxGraph()
     x = g.input(1, 3, 32, 32)
     for inputs, outputs, pool in ((3, 32, g.MaxPool), (32, 32, g.AveragePool), (32, 64, g.AveragePool)):
-        x = pool(
-            g.Relu(g.conv(x, inputs, outputs, 5)), kernel_shape=[3, 3], strides=[2, 2], pads=[0, 0, 1, 1]
-        )
+        x = pool(g.Relu(g.conv(x, inputs, outputs, 5)), kernel_shape=[3, 3], strides=[2, 2], pads=[0, 0, 1, 1])
     return g.model(g.dense(g.Flatten(x), 1024, 10))
 
 

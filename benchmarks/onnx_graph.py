@@ -59,9 +59,7 @@ class OnnxGraph:
     def model(self, *outputs):
         results = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "graph", self.inputs, results, self.weights)
-        opsets = [
-            helper.make_opsetid(domain, 1) for domain in sorted({node.domain for node in self.nodes} - {""})
-        ]
+        opsets = [helper.make_opsetid(domain, 1) for domain in sorted({node.domain for node in self.nodes} - {""})]
         opsets.append(helper.make_opsetid("", self.opset))
         model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
         return onnx.shape_inference.infer_shapes(model)

@@ -59,8 +59,6 @@ def parse_document(record: type[RecordT], text: str, source: str) -> RecordT:
 
 
 def _describe(problem: Any) -> str:
-    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(
-        "."
-    )
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
     message = "there is no such field" if problem["type"] == "extra_forbidden" else problem["msg"]
     return ": ".join(filter(None, (field, message.removeprefix("Value error, "))))

@@ -15,9 +15,7 @@ def evaluate_node(node: Node, operands: Sequence[Array]) -> list[Array]:
     with np.errstate(all="ignore"):  # overflow and NaN are values, as they are in C
         results = [np.asarray(result) for result in node.op.evaluate(operands)]
     for result, value in zip(results, node.outputs, strict=True):
-        assert (result.shape, result.dtype) == (value.shape, value.dtype), (
-            f"{node.op.name} broke its type rule"
-        )
+        assert (result.shape, result.dtype) == (value.shape, value.dtype), f"{node.op.name} broke its type rule"
     return results
 
 

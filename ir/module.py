@@ -12,9 +12,7 @@ IMPORTED = "import"
 class Module:
     graph: Graph
     schedule: Schedule | None = None
-    options: dict[str, str] = field(
-        default_factory=dict
-    )  # of the compile that made it, the target among them
+    options: dict[str, str] = field(default_factory=dict)  # of the compile that made it, the target among them
     stage: str = IMPORTED  # the last pass of the pipeline that has run
 
     @property
@@ -27,7 +25,5 @@ class Module:
         return replace(self, graph=graph, schedule=None)
 
     def lifetimes(self) -> dict[Buffer, Lifetime]:
-        inputs, outputs = (
-            [port.value for port in ports] for ports in (self.graph.inputs, self.graph.outputs)
-        )
+        inputs, outputs = ([port.value for port in ports] for ports in (self.graph.inputs, self.graph.outputs))
         return self.scheduled.lifetimes(inputs, outputs)

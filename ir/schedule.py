@@ -87,9 +87,7 @@ class Schedule:
         """Inputs live from before the first step, outputs until after the last, a job's operands until its wait."""
         uses = [(self.places[value].buffer, -1) for value in inputs]
         for index, step in enumerate(self.steps):
-            uses += [
-                (buffer, index) for buffer in self.touched_by(step if isinstance(step, Run) else step.run)
-            ]
+            uses += [(buffer, index) for buffer in self.touched_by(step if isinstance(step, Run) else step.run)]
         uses += [(self.places[value].buffer, len(self.steps)) for value in outputs]
         first, last = dict(reversed(uses)), dict(uses)
         return {buffer: Lifetime(first[buffer], index) for buffer, index in last.items()}

@@ -44,14 +44,10 @@ def _verify_graph(graph: Graph) -> None:
 def _verify_places(graph: Graph, schedule: Schedule) -> None:
     ports = [port.value for port in (*graph.inputs, *graph.outputs)]
     for value in ports + [result for node in graph.nodes for result in node.outputs]:
-        require(
-            value in schedule.places and not value.is_constant, f"a value of type {value.type} has no buffer"
-        )
+        require(value in schedule.places and not value.is_constant, f"a value of type {value.type} has no buffer")
     for value, place in schedule.places.items():
         start = (place.buffer.offset or 0) + place.offset
-        fits = (
-            0 <= place.offset <= place.buffer.nbytes - value.type.nbytes and start % value.dtype.itemsize == 0
-        )
+        fits = 0 <= place.offset <= place.buffer.nbytes - value.type.nbytes and start % value.dtype.itemsize == 0
         if not fits or value.is_constant:
             raise IRError(f"a value of type {value.type} is misaligned, constant or outside its buffer")
     buffers = [schedule.places[value].buffer for value in ports]
@@ -83,9 +79,7 @@ def _verify_order(graph: Graph, schedule: Schedule) -> None:
         if node not in scheduled:
             op = node.op
             if not (
-                isinstance(op, Movement)
-                and op.background is None
-                and all(copies_are_in_place(node, schedule.places))
+                isinstance(op, Movement) and op.background is None and all(copies_are_in_place(node, schedule.places))
             ):
                 raise _fail(node, "has no step, and is not a view")
             missing[node] = len(node.inputs)
@@ -129,9 +123,7 @@ def _verify_kernels(schedule: Schedule, target: Target) -> None:
     for run in schedule.runs:
         kernel = kernel_named(target, run.kernel)
         if kernel is None or (kernel.core, kernel.queue_depth > 0) != (run.core, run.asynchronous):
-            raise _fail(
-                run.node, f"asks for kernel {run.kernel!r} on {run.core!r}, which {target.name} lacks"
-            )
+            raise _fail(run.node, f"asks for kernel {run.kernel!r} on {run.core!r}, which {target.name} lacks")
         if reason := kernel.refusal(run.node):
             raise _fail(run.node, f"cannot use kernel {run.kernel!r}: {reason}")
         if kernel.scratch_bytes(run.node) > (run.scratch.nbytes if run.scratch else 0):
@@ -173,9 +165,7 @@ def _verify_plan(module: Module, target: Target) -> None:
             dying[lifetimes[buffer].last].append(buffer)
             step = schedule.steps[time] if 0 <= time < len(schedule.steps) else None
             if isinstance(step, Run) and schedule.places[step.node.output].buffer is buffer:
-                taken = [
-                    b for b in overwritable_buffers(step, schedule, target) if extent(b) == extent(buffer)
-                ]
+                taken = [b for b in overwritable_buffers(step, schedule, target) if extent(b) == extent(buffer)]
                 if taken and lifetimes[taken[0]].last == time:
                     dying[time].remove(taken[0])
                     continue
@@ -183,9 +173,7 @@ def _verify_plan(module: Module, target: Target) -> None:
             index = bisect.bisect(others, (start, end))
             floor = others[index - 1][1] if index else target.reserved_bytes(buffer.memory)
             if start < floor or (index < len(others) and others[index][0] < end):
-                raise IRError(
-                    f"the buffer at {buffer.memory} + {start} overlaps another that is still in use"
-                )
+                raise IRError(f"the buffer at {buffer.memory} + {start} overlaps another that is still in use")
             require(start % target.alignment == 0, f"the buffer at {buffer.memory} + {start} is misaligned")
             others.insert(index, (start, end))
         for buffer in dying.pop(time, []):

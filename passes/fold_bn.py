@@ -52,9 +52,7 @@ def _fold(node: Node, b: Rewriter) -> Value | None:
         return None
     layer, op = found
     x, weights, bias = layer.inputs[:3]
-    per_channel = all(
-        value.type.size == max(value.shape[-1:], default=1) for value in node.inputs if value.is_constant
-    )
+    per_channel = all(value.type.size == max(value.shape[-1:], default=1) for value in node.inputs if value.is_constant)
     with np.errstate(all="ignore"):
         form = _affine_form(node.op.expr, node.inputs) if per_channel else None
         if not (weights.is_constant and bias.is_constant and form and form[0] is not None):

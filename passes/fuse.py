@@ -78,6 +78,9 @@ def _fuse_maps(node: Node, b: Rewriter) -> Value | None:
     if not isinstance(node.op, Map):
         return None
     op, inputs = node.op, node.inputs
+    if len(set(inputs)) < len(inputs):
+        operands = _Operands()
+        op, inputs = Map(operands.bind(op.expr, inputs)), tuple(operands.values)
     for value in node.inputs:
         found = b.sole_use(value, Map)
         # A smaller operand would be computed again for each element that it is broadcast to.

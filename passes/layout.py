@@ -32,9 +32,7 @@ def read_planar_inputs(graph: Graph) -> Graph:
 
 def _sink_transpose(node: Node, b: Rewriter) -> Value | None:
     rank, movable = node.output.type.rank, node.inputs[node.op.layout_operands]
-    transposed = [
-        (x, found[1].perm) for x in movable if x.type.rank == rank and (found := made_by(x, Transpose))
-    ]
+    transposed = [(x, found[1].perm) for x in movable if x.type.rank == rank and (found := made_by(x, Transpose))]
     if not transposed:
         return None
     perm = max(transposed, key=lambda pair: pair[0].type.size)[1]
@@ -68,9 +66,7 @@ def _permute_dense_weights(node: Node, b: Rewriter) -> Value | None:
     if first is None or perm[:first] != tuple(range(first)):
         return None
     by_axis = weights.array.reshape(-1, *shape[first:])
-    reordered = by_axis.transpose(0, *(axis - first + 1 for axis in inverse(perm)[first:])).reshape(
-        weights.shape
-    )
+    reordered = by_axis.transpose(0, *(axis - first + 1 for axis in inverse(perm)[first:])).reshape(weights.shape)
     return b.apply(node.op, b.reshape(transpose[0].inputs[0], flat.shape), constant(reordered), *rest)
 
 

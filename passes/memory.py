@@ -56,13 +56,8 @@ def _blocks(module: Module, target: Target) -> dict[str, list[_Block]]:
         for buffer, life in lifetimes.items()
     }
     for time, step in enumerate(schedule.steps):
-        if (
-            isinstance(step, Run)
-            and lifetimes[result := schedule.places[step.node.output].buffer].first == time
-        ):
-            dying = [
-                old for old in overwritable_buffers(step, schedule, target) if lifetimes[old].last == time
-            ]
+        if isinstance(step, Run) and lifetimes[result := schedule.places[step.node.output].buffer].first == time:
+            dying = [old for old in overwritable_buffers(step, schedule, target) if lifetimes[old].last == time]
             if dying:
                 block = block_of[result] = block_of[dying[0]]
                 block.buffers.append(result)

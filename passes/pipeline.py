@@ -49,9 +49,7 @@ def remaining_passes(module: Module, target: Target) -> list[Pass]:
     passes = pipeline(target)
     names = [IMPORTED, *(step.name for step in passes)]
     if module.stage not in names:
-        raise InputError(
-            f"the IR is at stage {module.stage!r}, but {target.name} has only: {', '.join(names)}"
-        )
+        raise InputError(f"the IR is at stage {module.stage!r}, but {target.name} has only: {', '.join(names)}")
     # What the text holds outranks its stage: it may have been edited.
     done = names.index(module.stage)
     if module.schedule is None:

@@ -19,11 +19,7 @@ def schedule(module: Module, target: Target) -> Module:
     steps: list[Run | Wait] = []
     in_flight: deque[Run] = deque()
     for node in graph.nodes:
-        if (
-            isinstance(node.op, Movement)
-            and node.op.background is None
-            and all(copies_are_in_place(node, places))
-        ):
+        if isinstance(node.op, Movement) and node.op.background is None and all(copies_are_in_place(node, places)):
             continue
         kernel = kernels[node]
         read = {places[value].buffer for value in node.inputs if value in places}

@@ -8,9 +8,7 @@ from alohac.ir.rewrite import Rewriter, made_by, rewrite
 
 
 def simplify(graph: Graph) -> Graph:
-    return rewrite(
-        graph, drop_identity, merge_reshapes, merge_transposes, _skip_broadcast, _whole_window_pool
-    )
+    return rewrite(graph, drop_identity, merge_reshapes, merge_transposes, _skip_broadcast, _whole_window_pool)
 
 
 def drop_identity(node: Node, b: Rewriter) -> Value | None:

@@ -25,9 +25,7 @@ class Index:
         return Index(self.terms + other.terms, self.offset + other.offset)
 
     def __mul__(self, factor: int) -> "Index":
-        return Index(
-            tuple((name, scale * factor) for name, scale in self.terms if factor), self.offset * factor
-        )
+        return Index(tuple((name, scale * factor) for name, scale in self.terms if factor), self.offset * factor)
 
     def __str__(self) -> str:
         parts = [(name if abs(scale) == 1 else f"{name} * {abs(scale)}", scale) for name, scale in self.terms]

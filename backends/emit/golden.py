@@ -44,9 +44,7 @@ def make_golden(graph: Graph) -> Golden:
     outputs, others = interpret_graph(graph, inputs), interpret_graph(graph, nudged)
     with np.errstate(invalid="ignore"):
         tolerances = [
-            FLOAT_TOLERANCE * finite_peak(y) + 8 * finite_peak(np.asarray(y - other))
-            if y.dtype.kind == "f"
-            else 0.0
+            FLOAT_TOLERANCE * finite_peak(y) + 8 * finite_peak(np.asarray(y - other)) if y.dtype.kind == "f" else 0.0
             for y, other in zip(outputs, others, strict=True)
         ]
     return Golden(inputs, outputs, tolerances)

@@ -15,8 +15,9 @@ Manifest: TypeAlias = dict[str, Any]
 
 
 def precision(node: Node) -> str:
-    """The type of the data that a step takes, or gives if that is a float."""
-    return (node.output if node.output.dtype.kind == "f" else node.inputs[0]).dtype.name
+    """The float type that a step touches, if any, or else the type of its data."""
+    floats = [value for value in (*node.inputs, *node.outputs) if value.dtype.kind == "f"]
+    return (floats or node.inputs)[0].dtype.name
 
 
 def _port(port: Port, program: Program) -> dict[str, Any]:
@@ -36,9 +37,7 @@ def _step(run: Run, backend: Backend) -> dict[str, Any]:
         "op": node.op.name,
         "kernel": run.kernel,
         "core": run.core,
-        "accelerated": any(
-            c.name == run.core and c.kind == "accelerator" for c in backend.architecture.cores
-        ),
+        "accelerated": any(c.name == run.core and c.kind == "accelerator" for c in backend.architecture.cores),
         "precision": precision(node),
         "macs": node.macs * len(run.rows) // len(node.rows),
         "shape": node.output.shape,
@@ -79,6 +78,4 @@ def check_limits(manifest: Manifest, backend: Backend) -> None:
             needs.append(("the accelerator's data needs", nbytes, f"memory {name}", memory.size))
     for what, nbytes, field, limit in needs:
         if limit is not None and nbytes > limit:
-            raise ConstraintError(
-                f"{what} {nbytes:,} bytes, but {field} of {architecture.name!r} is {limit:,}"
-            )
+            raise ConstraintError(f"{what} {nbytes:,} bytes, but {field} of {architecture.name!r} is {limit:,}")

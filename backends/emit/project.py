@@ -94,9 +94,7 @@ def _ports(program: Program, pool: ConstantPool) -> list[dict[str, Any]]:
 def make_project(name: str, module: Module, backend: Backend) -> Project:
     graph = module.graph
     if len(graph.inputs) + len(graph.outputs) > MAX_PORTS:
-        raise InputError(
-            f"the model has more than {MAX_PORTS} inputs and outputs, which a C function cannot take"
-        )
+        raise InputError(f"the model has more than {MAX_PORTS} inputs and outputs, which a C function cannot take")
     for port in graph.inputs:
         if port.value.dtype not in C_TYPES:
             raise InputError(f"input {port.name!r} is {port.value.dtype}, for which C has no type")
@@ -120,9 +118,7 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
         "isa": backend.isa,
         "ports": ports,
         "parameters": ", ".join(["void *arena", *(port["parameter"] for port in ports)]),
-        "parts": [
-            steps[first : first + _STEPS_PER_FUNCTION] for first in range(0, len(steps), _STEPS_PER_FUNCTION)
-        ],
+        "parts": [steps[first : first + _STEPS_PER_FUNCTION] for first in range(0, len(steps), _STEPS_PER_FUNCTION)],
         "weights": weights,
         "embeds_weights": bool(weights_file),
         "golden": golden,
@@ -136,8 +132,6 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
         texts[path] = _templates().get_template(template).render(context)
     files = {path: text.encode() for path, text in texts.items()}
     files |= {
-        path: data
-        for path, data in ((f"{name}_weights.bin", weights_file), ("test/golden.bin", golden_file))
-        if data
+        path: data for path, data in ((f"{name}_weights.bin", weights_file), ("test/golden.bin", golden_file)) if data
     }
     return Project(files, manifest)

@@ -12,7 +12,7 @@ C_TYPES: dict[DType, str] = {
     F32: "float",
     DTYPES["f64"]: "double",
 }
-_MAX_QUOTED = 70
+_MAX_QUOTED = 64
 
 
 def number(value: float, dtype: DType) -> str:
@@ -30,7 +30,7 @@ def number(value: float, dtype: DType) -> str:
 
 def quoted(text: str) -> str:
     """Any text as one short ASCII line that cannot end a comment, start one, or form a trigraph."""
-    short = text if len(text) <= _MAX_QUOTED else f"...{text[-_MAX_QUOTED:]}"
+    short = text if len(text) <= _MAX_QUOTED else f"{text[: _MAX_QUOTED // 2]}...{text[-_MAX_QUOTED // 2 :]}"
     return re.sub(r"\*|(?<=\?)\?", lambda match: f"\\u{ord(match[0]):04x}", json.dumps(short))
 
 

@@ -69,9 +69,7 @@ class Unit:
             return _advanced(self.constants.add("constant", value.array, label), offset)
         place = self.module.scheduled.places[value]
         if place.buffer not in self._port_of:
-            return self.in_memory(
-                Place(place.buffer, place.offset + offset * value.dtype.itemsize), value.dtype
-            )
+            return self.in_memory(Place(place.buffer, place.offset + offset * value.dtype.itemsize), value.dtype)
         name, whole = self._port_of[place.buffer]
         assert whole.dtype == value.dtype
         return _advanced(name, place.offset // value.dtype.itemsize + offset)
@@ -142,9 +140,7 @@ class Function(Code):
 
     def scratch(self, name: str, dtype: DType, offset: int = 0) -> str:
         assert isinstance(self.run.scratch, Buffer)
-        return self._parameter(
-            f"{C_TYPES[dtype]} *", name, self.unit.in_memory(Place(self.run.scratch, offset), dtype)
-        )
+        return self._parameter(f"{C_TYPES[dtype]} *", name, self.unit.in_memory(Place(self.run.scratch, offset), dtype))
 
     def integer(self, name: str, value: int) -> str:
         return self._parameter("int ", name, str(value))

@@ -9,7 +9,13 @@ import numpy as np
 from alohac.backends.emit.code import ZERO, Index, address
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.dialects import Vectors
-from alohac.backends.kernels.epilogue import Epilogue, accumulator, layer_limitation, overwritable_extras
+from alohac.backends.kernels.epilogue import (
+    Epilogue,
+    accumulator,
+    layer_limitation,
+    overwritable_extras,
+    start_sums,
+)
 from alohac.backends.kernels.isa import GeneratedKernel
 from alohac.backends.kernels.loops import blocks_of
 from alohac.backends.kernels.sweep import Geometry, Sweep, Tile
@@ -86,28 +92,20 @@ class _Products:
         f, geometry, lanes = self.f, self.sweep.geometry, self.vectors.lanes
         width = round_up(tile.blocks.width, lanes)
         channel = tile.group * self.padded_channels + tile.channel
-        for pixel in tile.pixels:
-            starts = [
-                accumulator(0, vector) if pixel else self.vectors.load(F32, "bias", channel + vector * lanes)
-                for vector in range(width // lanes)
-            ]
-            f.row([f"vf32 {accumulator(pixel, vector)} = {start};" for vector, start in enumerate(starts)])
-        if not any(tile.columns.inside):
-            return
+        for vector in range(width // lanes):
+            start_sums(f, "vf32", tile, vector, self.vectors.load(F32, "bias", channel + vector * lanes))
         with self.sweep.window_rows(tile, tile.group * (self.depth * geometry.channel_stride)) as ky:
             row_steps = geometry.horizontal.taps * self.depth
             start = channel * (geometry.vertical.taps * row_steps) + ky * (row_steps * width)
-            f.line(f"const float *w = {address('weights', start)};")
+            if any(tile.columns.inside):
+                f.line(f"const float *w = {address('weights', start)};")
             for taps, pixels in tile.columns.tap_runs():
                 self._tap_run(taps, pixels, width)
 
     def _tap_run(self, taps: range, pixels: list[int], width: int) -> None:
         f, geometry, depth = self.f, self.sweep.geometry, self.depth
         with ExitStack() as loops:
-            if (
-                geometry.channel_stride == 1
-                and geometry.horizontal.dilation * geometry.column_stride == depth
-            ):
+            if geometry.channel_stride == 1 and geometry.horizontal.dilation * geometry.column_stride == depth:
                 # The taps' channels lie in one piece, so one loop takes them all.
                 tap, index = (
                     ZERO,
@@ -116,9 +114,7 @@ class _Products:
             else:
                 tap = loops.enter_context(f.loop("kx", taps, scoped=False))
                 index = loops.enter_context(f.loop("i", range(depth)))
-            inputs = {
-                pixel: self.sweep.under(pixel, tap) + index * geometry.channel_stride for pixel in pixels
-            }
+            inputs = {pixel: self.sweep.under(pixel, tap) + index * geometry.channel_stride for pixel in pixels}
             self._step(inputs, (tap * depth + index) * width, width)
 
     def _step(self, inputs: dict[int, Index], first_weight: Index, width: int) -> None:
@@ -129,7 +125,5 @@ class _Products:
             weights = [f"w{vector}" for vector in range(len(weights))]
         for pixel, index in inputs.items():
             sums = [accumulator(pixel, vector) for vector in range(len(weights))]
-            steps = [
-                f"{total} = vf32_fma(x{pixel}, {w}, {total});" for total, w in zip(sums, weights, strict=True)
-            ]
+            steps = [f"{total} = vf32_fma(x{pixel}, {w}, {total});" for total, w in zip(sums, weights, strict=True)]
             f.row([f"const vf32 x{pixel} = vf32_splat(in[{index}]);", *steps])

@@ -11,7 +11,13 @@ from alohac.backends.emit.unit import Function
 from alohac.backends.kernel import unless_float32
 from alohac.backends.kernels.conv import layer_geometry, padded_to_lanes, panels
 from alohac.backends.kernels.dialects import Vectors
-from alohac.backends.kernels.epilogue import Epilogue, accumulator, layer_limitation, overwritable_extras
+from alohac.backends.kernels.epilogue import (
+    Epilogue,
+    accumulator,
+    layer_limitation,
+    overwritable_extras,
+    start_sums,
+)
 from alohac.backends.kernels.isa import GeneratedKernel, InstructionSet
 from alohac.backends.kernels.sweep import Geometry, Sweep, Tile
 from alohac.backends.kernels.tiling import even_width
@@ -91,17 +97,14 @@ class DepthwiseKernel(GeneratedKernel[Conv]):
         f.table("bias", padded_to_lanes(f.node.inputs[2].array[None], lanes))
         epilogue = Epilogue(f, vectors, sweep)
         for tile in sweep.tiles(pixels, lanes):
-            starts = [vectors.load(F32, "bias", tile.channel), *[accumulator(0, 0)] * len(tile.pixels)]
-            f.row([f"vf32 {accumulator(pixel, 0)} = {starts[pixel]};" for pixel in tile.pixels])
+            start_sums(f, "vf32", tile, 0, vectors.load(F32, "bias", tile.channel))
             with sweep.window_rows(tile, tile.channel) as ky:
                 row = tile.channel * geometry.taps + ky * (geometry.horizontal.taps * lanes)
 
                 def weight(kx: Index, row: Index = row) -> str:
                     return vectors.load(F32, "weights", row + kx * lanes)
 
-                _window_row(
-                    f, vectors, sweep, tile, weight, lambda total, x, w: f"vf32_fma({x}, {w}, {total})"
-                )
+                _window_row(f, vectors, sweep, tile, weight, lambda total, x, w: f"vf32_fma({x}, {w}, {total})")
             epilogue.store(tile)
         return f"{geometry.vertical.taps}x{geometry.horizontal.taps} window, in tiles of {pixels} pixels"
 
@@ -122,20 +125,14 @@ class PoolKernel(GeneratedKernel[Pool]):
         start, combine = ("vf32_splat(-INFINITY)", "max") if op.kind == "max" else ("vf32_splat(0.0f)", "add")
         share = _Shares(f, sweep, op) if op.kind == "mean" else None
         for tile in sweep.tiles(_tile_width(self.isa, geometry), vectors.lanes):
-            f.row([f"vf32 {accumulator(pixel, 0)} = {start};" for pixel in tile.pixels])
+            start_sums(f, "vf32", tile, 0, start)
             with sweep.window_rows(tile, tile.channel):
-                _window_row(
-                    f, vectors, sweep, tile, None, lambda total, x, _: f"vf32_{combine}({total}, {x})"
-                )
+                _window_row(f, vectors, sweep, tile, None, lambda total, x, _: f"vf32_{combine}({total}, {x})")
             f.line(f"const int at = {sweep.result_index(tile)};")
             for pixel in tile.pixels:
                 total = accumulator(pixel, 0)
                 value = f"vf32_mul({total}, vf32_splat({share.of(tile, pixel)}))" if share else total
-                f.line(
-                    vectors.store(
-                        F32, "y", Index.of("at") + pixel * geometry.outputs, value, tile.blocks.width
-                    )
-                )
+                f.line(vectors.store(F32, "y", Index.of("at") + pixel * geometry.outputs, value, tile.blocks.width))
         return f"{op.kind} of {geometry.vertical.taps}x{geometry.horizontal.taps}"
 
 
@@ -154,6 +151,4 @@ class _Shares:
 
     def of(self, tile: Tile, pixel: int) -> str:
         indices = {"column_shares": tile.column + pixel, "row_shares": self._sweep.output_row}
-        return " * ".join(
-            [f"1.0f / {self._divisor}", *(f"{table}[{indices[table]}]" for table in self._tables)]
-        )
+        return " * ".join([f"1.0f / {self._divisor}", *(f"{table}[{indices[table]}]" for table in self._tables)])

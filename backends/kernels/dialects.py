@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from typing import ClassVar
 
 from alohac.backends.emit.code import INDENT, Index, address
 from alohac.backends.emit.syntax import C_TYPES, number
@@ -31,9 +32,7 @@ class Dialect(ABC):
         """`count` elements; all lanes by default."""
 
     @abstractmethod
-    def store(
-        self, dtype: DType, pointer: str, index: Index, value: str, count: int | None = None
-    ) -> str: ...
+    def store(self, dtype: DType, pointer: str, index: Index, value: str, count: int | None = None) -> str: ...
 
     @abstractmethod
     def _template(self, function: str, argument: DType, result: DType) -> str:
@@ -50,17 +49,11 @@ class Dialect(ABC):
         used = sorted({term.index for term in terms if isinstance(term, Operand)})
         names: dict[Expr, str] = {Operand(index): f"x{position}" for position, index in enumerate(used)}
         lines = []
-        for position, term in enumerate(
-            term for term in self._reused(expr, dtypes) if isinstance(term, Call)
-        ):
-            lines.append(
-                f"const {self.type(term.infer(dtypes))} t{position} = {self._render(term, names, dtypes)};"
-            )
+        for position, term in enumerate(term for term in self._reused(expr, dtypes) if isinstance(term, Call)):
+            lines.append(f"const {self.type(term.infer(dtypes))} t{position} = {self._render(term, names, dtypes)};")
             names[term] = f"t{position}"
         lines.append(f"return {self._render(expr, names, dtypes)};")
-        parameters = (
-            ", ".join(f"{self.type(dtypes[index])} {names[Operand(index)]}" for index in used) or "void"
-        )
+        parameters = ", ".join(f"{self.type(dtypes[index])} {names[Operand(index)]}" for index in used) or "void"
         body = "\n".join(INDENT + line for line in lines)
         helper = self._unit.define_helper("formula", self.type(expr.infer(dtypes)), parameters, body)
         return f"{helper}({', '.join(operands[index] for index in used)})"
@@ -85,13 +78,11 @@ class Dialect(ABC):
         if isinstance(expr, Literal):
             return self.literal(expr.value, expr.dtype)
         assert isinstance(expr, Call)
-        return self._call_template(expr, dtypes).format(
-            *(self._render(a, names, dtypes) for a in expr.arguments)
-        )
+        return self._call_template(expr, dtypes).format(*(self._render(a, names, dtypes) for a in expr.arguments))
 
 
 class Vectors(Dialect):
-    _ARITY = {
+    _ARITY: ClassVar[dict[str, int]] = {
         **dict.fromkeys(("neg", "abs", "sqrt", "exp", "tanh", "sigmoid", "erf", "floor", "ceil", "round"), 1),
         **dict.fromkeys(("add", "sub", "mul", "div", "min", "max"), 2),
         "if_less": 4,
@@ -132,7 +123,7 @@ class Vectors(Dialect):
 
 
 class Scalars(Dialect):
-    _OPERATORS = {
+    _OPERATORS: ClassVar[dict[str, str]] = {
         "add": "+",
         "sub": "-",
         "mul": "*",
@@ -141,7 +132,7 @@ class Scalars(Dialect):
         "less_equal": "<=",
         "equal": "==",
     }
-    _FIXED = {
+    _FIXED: ClassVar[dict[str, str]] = {
         "and": "({0} && {1})",
         "or": "({0} || {1})",
         "not": "(!{0})",
@@ -150,7 +141,7 @@ class Scalars(Dialect):
         "min": "({1} < {0} ? {1} : {0})",
         "max": "({1} > {0} ? {1} : {0})",
     }
-    _LIBRARY = {"abs": "fabs", "round": "rint"}
+    _LIBRARY: ClassVar[dict[str, str]] = {"abs": "fabs", "round": "rint"}
 
     def type(self, dtype: DType) -> str:
         return C_TYPES[dtype]

@@ -42,9 +42,7 @@ class MapKernel(FunctionKernel[Map]):
                     dialect.load(dtype, pointer, start + index, count)
                     if step
                     else dialect.splat(dtype, f"{pointer}[{start}]")
-                    for dtype, pointer, start, step in zip(
-                        dtypes, pointers, starts, inner.strides, strict=False
-                    )
+                    for dtype, pointer, start, step in zip(dtypes, pointers, starts, inner.strides, strict=False)
                 ]
                 value = dialect.apply(expr, operands, dtypes)
                 f.line(dialect.store(result.dtype, y, starts[-1] + index, value, count))

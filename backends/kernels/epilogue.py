@@ -15,7 +15,7 @@ def _is_per_channel(extra: Value) -> bool:
 def layer_limitation(node: Node) -> str | None:
     """Why no generated kernel can compute a layer with weights."""
     assert isinstance(node.op, Linear)
-    x, weights, bias, *extras = node.inputs
+    _, weights, bias, *extras = node.inputs
     if not (weights.is_constant and bias.is_constant):
         return "its weights are computed at run time"
     if weights.type.rank > 4:
@@ -32,6 +32,11 @@ def overwritable_extras(node: Node) -> list[int]:
 
 def accumulator(pixel: int, vector: int) -> str:
     return f"s{pixel}_{vector}"
+
+
+def start_sums(f: Function, c_type: str, tile: Tile, vector: int, start: str) -> None:
+    copies = [f", {accumulator(pixel, vector)} = {accumulator(0, vector)}" for pixel in tile.pixels[1:]]
+    f.line(f"{c_type} {accumulator(0, vector)} = {start}{''.join(copies)};")
 
 
 class Epilogue:

@@ -20,9 +20,7 @@ class InstructionSet:
     probe: tuple[str, str] | None = None  # a runtime header, and its function that says if the CPU has it
 
 
-SCALAR = InstructionSet(
-    "scalar", "scalar.h", lanes=1, registers=32, multiplies_per_cycle=1, loads_per_cycle=1
-)
+SCALAR = InstructionSet("scalar", "scalar.h", lanes=1, registers=32, multiplies_per_cycle=1, loads_per_cycle=1)
 
 
 @dataclass(frozen=True)

@@ -56,9 +56,7 @@ def blocks_of(size: int, width: int) -> list[Blocks]:
     return [run for run in runs if run.starts]
 
 
-def each_vector(
-    code: Code, name: str, size: int, lanes: int, scoped: bool = False
-) -> Iterator[tuple[Index, int]]:
+def each_vector(code: Code, name: str, size: int, lanes: int, scoped: bool = False) -> Iterator[tuple[Index, int]]:
     """Yields, inside its loop, the position and element count of the whole vectors and of the rest."""
     for run in blocks_of(size, lanes):
         with code.loop(name, run.starts, scoped) as index:

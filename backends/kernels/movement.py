@@ -52,9 +52,7 @@ def _copy(f: Function, x: str, copy: Copy) -> None:
                 f.loop("j", range(across.size), scoped=False) as j,
                 f.loop("k", range(run.width), scoped=False) as k,
             ):
-                read, written = (
-                    j * a + (first + k) * b for a, b in zip(across.strides, inner.strides, strict=True)
-                )
+                read, written = (j * a + (first + k) * b for a, b in zip(across.strides, inner.strides, strict=True))
                 f.line(f"y[{target + written}] = {x}[{source + read}];")
 
 
@@ -74,9 +72,7 @@ class GatherKernel(FunctionKernel[Gather]):
             f.loop("i", range(count), scoped=False) as index,
         ):
             f.line(f"int{max(32, 8 * indices.dtype.itemsize)}_t at = indices[{index}];")
-            f.line(
-                f"at = at >= {extent} ? {extent - 1} : at >= 0 ? at : at >= {-extent} ? at + {extent} : 0;"
-            )
+            f.line(f"at = at >= {extent} ? {extent - 1} : at >= 0 ? at : at >= {-extent} ? at + {extent} : 0;")
             source, target = (outer * extent + Index.of("at")) * inner, (outer * count + index) * inner
             f.line(f"memcpy({address('y', target)}, {address('x', source)}, {inner} * sizeof *y);")
         return f"along axis {axis}"

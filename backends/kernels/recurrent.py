@@ -64,9 +64,7 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
         if not all(value.is_constant for value in (*node.inputs[1:3], *node.inputs[5:])):
             return "its weights are computed at run time"
         op = self.op(node)
-        return next(
-            filter(None, (Vectors.refusal(a, [F32]) for a in (op.gate, op.candidate, op.squash))), None
-        )
+        return next(filter(None, (Vectors.refusal(a, [F32]) for a in (op.gate, op.candidate, op.squash))), None)
 
     def _padded_units(self, node: Node) -> int:
         return round_up(node.output.shape[1], self.isa.lanes)
@@ -146,10 +144,7 @@ class _StageWriter:
         f, vectors = self.f, self.vectors
         offsets = list(enumerate(range(0, width, vectors.lanes)))
         for index in range(len(self.stage.sums)):
-            starts = [
-                vectors.load(F32, f"bias{self.number}", unit + (index * padded_units + at))
-                for _, at in offsets
-            ]
+            starts = [vectors.load(F32, f"bias{self.number}", unit + (index * padded_units + at)) for _, at in offsets]
             f.row([f"vf32 {accumulator(index, vector)} = {start};" for vector, start in enumerate(starts)])
         first = ZERO
         for source, columns, users in self._sources():
@@ -158,9 +153,7 @@ class _StageWriter:
                 f.line(f"const vf32 a = vf32_splat({source}[{i}]);")
                 for position, index in enumerate(users):
                     row = first + (i * len(users) + position) * width
-                    loads = {
-                        accumulator(index, vector): vectors.load(F32, "w", row + at) for vector, at in offsets
-                    }
+                    loads = {accumulator(index, vector): vectors.load(F32, "w", row + at) for vector, at in offsets}
                     f.row([f"{total} = vf32_fma(a, {load}, {total});" for total, load in loads.items()])
             first += count * len(users) * width
 

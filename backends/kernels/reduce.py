@@ -129,13 +129,9 @@ class _Reduction:
             offset, count = vectors[chain]
             return self._load((outer * self.length + step) * inner + column + offset, count)
 
-        for total, (offset, count) in zip(
-            self._totals("total", len(vectors), self.length, term), vectors, strict=True
-        ):
+        for total, (offset, count) in zip(self._totals("total", len(vectors), self.length, term), vectors, strict=True):
             self.f.line(
-                self.dialect.store(
-                    self.dtype, "y", outer * inner + column + offset, self._finished(total), count
-                )
+                self.dialect.store(self.dtype, "y", outer * inner + column + offset, self._finished(total), count)
             )
 
     def along_lanes(self, outer: Index) -> None:
@@ -150,9 +146,5 @@ class _Reduction:
         for offset in range(steps * width, self.length, lanes):
             count = min(lanes, self.length - offset)
             loaded = self._load(start + offset, count)
-            terms.append(
-                loaded if count == lanes else f"vf32_keep_first({loaded}, {count}, {self._identity})"
-            )
-        self.f.line(
-            f"y[{outer}] = {_ACROSS_LANES[self.kind].format(self._finished(reduce(self._combined, terms)))};"
-        )
+            terms.append(loaded if count == lanes else f"vf32_keep_first({loaded}, {count}, {self._identity})")
+        self.f.line(f"y[{outer}] = {_ACROSS_LANES[self.kind].format(self._finished(reduce(self._combined, terms)))};")

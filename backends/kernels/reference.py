@@ -20,9 +20,7 @@ from alohac.ir.types import F32, broadcast_strides
 
 
 def _axes(axes: Sequence[Axis]) -> str:
-    fields = [
-        (a.size, a.outputs, a.taps, a.stride, a.dilation, a.before) for a in (*[Axis()] * 3, *axes)[-3:]
-    ]
+    fields = [(a.size, a.outputs, a.taps, a.stride, a.dilation, a.before) for a in (*[Axis()] * 3, *axes)[-3:]]
     return "{" + ", ".join("{" + ", ".join(map(str, axis)) + "}" for axis in fields) + "}"
 
 
@@ -43,7 +41,8 @@ class ReferenceConv(FunctionKernel[Linear]):
         op, (x, weights, bias, *_) = self.op(f.node), f.node.inputs
         conv = op if isinstance(op, Conv) else None
         axes, groups = (conv.axes(x.shape, weights.shape), conv.groups) if conv else ((), 1)
-        fields = f"{weights.shape[-1] * groups}, {weights.shape[0]}, {groups}, {str(bool(conv and conv.planar)).lower()}"
+        planar = "true" if conv and conv.planar else "false"
+        fields = f"{weights.shape[-1] * groups}, {weights.shape[0]}, {groups}, {planar}"
         f.include("ref_conv.h")
         f.line(f"static const ref_conv conv = {{{_axes(axes)}, {fields}}};")
         tensors = (
@@ -109,9 +108,7 @@ class ReferenceMatMul(FunctionKernel[MatMul]):
         f.reads("b", b)
         f.line(f"memset({f.writes('y', result)}, 0, {result.type.size} * sizeof *y);")
         strides = [
-            tuple(
-                stride * math.prod(value.shape[-2:]) for stride in broadcast_strides(value.shape[:-2], batch)
-            )
+            tuple(stride * math.prod(value.shape[-2:]) for stride in broadcast_strides(value.shape[:-2], batch))
             for value in (a, b, result)
         ]
         with (
@@ -149,9 +146,7 @@ class ReferenceRecurrent(FunctionKernel[Recurrent]):
             f.reads("peepholes", rest[2]) if rest[2:] else "NULL",
         )
         bodies = [Scalars(f.unit).apply(expr, ["x"], [F32]) for expr in (op.gate, op.candidate, op.squash)]
-        activations = [
-            f.unit.define_helper("activation", "float", "float x", f"{INDENT}return {b};") for b in bodies
-        ]
+        activations = [f.unit.define_helper("activation", "float", "float x", f"{INDENT}return {b};") for b in bodies]
         f.line(f"const ref_cell cell = {{{width}, {units}, {', '.join([*tables, *activations])}}};")
         states = ["hidden", "memory"][: op.states]
         with f.loop("sequence", range(batch), scoped=False) as sequence:

@@ -49,18 +49,14 @@ def _one_row(f: Function, vectors: Vectors, start: Index, length: int) -> None:
 
     f.line("vf32 largest = vf32_splat(-INFINITY), total = vf32_splat(0.0f);")
     for index, count in each_vector(f, "i", length, lanes):
-        f.line(
-            f"largest = vf32_max(largest, {only(vectors.load(F32, 'x', start + index, count), count, 'largest')});"
-        )
+        f.line(f"largest = vf32_max(largest, {only(vectors.load(F32, 'x', start + index, count), count, 'largest')});")
     f.line("largest = vf32_splat(vf32_largest(largest));")
     for run in blocks_of(length, _CHUNK * lanes):
         with f.loop("first", run.starts) as first:
             f.line("vf32 part = vf32_splat(0.0f), power;")
             for index, count in each_vector(f, "i", run.width, lanes):
                 at = start + first + index
-                exponent = only(
-                    f"vf32_sub({vectors.load(F32, 'x', at, count)}, largest)", count, "vf32_splat(0.0f)"
-                )
+                exponent = only(f"vf32_sub({vectors.load(F32, 'x', at, count)}, largest)", count, "vf32_splat(0.0f)")
                 f.line(f"power = vf32_exp({exponent});")
                 f.line(vectors.store(F32, "y", at, "power", count))
                 f.line(f"part = vf32_add(part, {only('power', count, 'vf32_splat(0.0f)')});")

@@ -28,9 +28,7 @@ class Geometry:
     first_pixel: int = 0  # where x and the result start, if this is part of a layer
 
     @classmethod
-    def of(
-        cls, x: Value, result: Value, axes: tuple[Axis, ...], rows: range, planar: bool = False
-    ) -> "Geometry":
+    def of(cls, x: Value, result: Value, axes: tuple[Axis, ...], rows: range, planar: bool = False) -> "Geometry":
         """A layer that treats each pixel alone becomes one long row, so that no tile is cut at a border."""
         inputs, outputs = x.shape[1 if planar else -1], result.shape[-1]
         if all(axis.is_pointwise for axis in axes) and not planar:
@@ -75,9 +73,7 @@ class Columns:
 
 def columns_of(axis: Axis, pixels: int) -> list[Columns]:
     runs, start, whole = [], 0, range(axis.taps)
-    last_whole = (
-        axis.size + axis.before - axis.span
-    ) // axis.stride  # the last output that is clear of the end
+    last_whole = (axis.size + axis.before - axis.span) // axis.stride  # the last output that is clear of the end
     while start < axis.outputs:
         inside = tuple(axis.taps_inside(output) for output in range(start, min(start + pixels, axis.outputs)))
         clear = inside == (whole,) * pixels
@@ -166,9 +162,7 @@ class Sweep:
         if axis.before:
             f.line(f"const int first_tap = top < 0 ? {taps_before(0)} : 0;")
         if overhang:
-            f.line(
-                f"const int end_tap = top > {axis.size - axis.span} ? {taps_before(axis.size)} : {axis.taps};"
-            )
+            f.line(f"const int end_tap = top > {axis.size - axis.span} ? {taps_before(axis.size)} : {axis.taps};")
         return "first_tap" if axis.before else "0", "end_tap" if overhang else str(axis.taps)
 
     @contextmanager
@@ -197,6 +191,4 @@ class Sweep:
 
     def result_index(self, tile: Tile) -> Index:
         geometry = self.geometry
-        return (tile.row * geometry.horizontal.outputs + tile.column) * geometry.outputs + self.channel_of(
-            tile
-        )
+        return (tile.row * geometry.horizontal.outputs + tile.column) * geometry.outputs + self.channel_of(tile)

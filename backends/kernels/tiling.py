@@ -22,11 +22,7 @@ def matrix_tile(isa: InstructionSet, width: int, channels: int, steps: int) -> t
         return sum(
             len(columns.starts)
             * len(blocks.starts)
-            * (
-                steps * _step_cycles(isa, columns.width, blocks.width)
-                + columns.width * blocks.width
-                + _TILE_CYCLES
-            )
+            * (steps * _step_cycles(isa, columns.width, blocks.width) + columns.width * blocks.width + _TILE_CYCLES)
             for columns in blocks_of(width, tile[0])
             for blocks in blocks_of(ceil_div(channels, isa.lanes), tile[1])
         )

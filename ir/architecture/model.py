@@ -8,9 +8,7 @@ from alohac.ir.architecture.units import Bytes, BytesPerSecond, Hertz, Operation
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
 
 
 class OperatorMode(_Record):

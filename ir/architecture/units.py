@@ -16,17 +16,13 @@ def _units(base: str, prefixes: dict[str, float] | dict[str, int]) -> dict[str, 
 
 def _quantity(units: dict[str, float], example: str, whole: bool = False) -> tuple[Any, Any]:
     # Case is forgiven, except where it tells bits from bytes or milli from mega.
-    forgiven = {
-        unit.lower(): factor for unit, factor in units.items() if unit[-1] not in "BW" and "B/" not in unit
-    }
+    forgiven = {unit.lower(): factor for unit, factor in units.items() if unit[-1] not in "BW" and "B/" not in unit}
 
     def parse(text: object) -> float:
         match = re.fullmatch(rf"({_NUMBER})\s*(\S+)", text.strip()) if isinstance(text, str) else None
         factor = match and units.get(match[2], forgiven.get(match[2].lower()))
         if not (match and factor):
-            raise ValueError(
-                f"{text!r} must be a number with a unit, such as '{example}' ({', '.join(units)})"
-            )
+            raise ValueError(f"{text!r} must be a number with a unit, such as '{example}' ({', '.join(units)})")
         return round(float(match[1]) * factor) if whole else float(match[1]) * factor
 
     schema = {"type": "string", "pattern": rf"^{_NUMBER}\s*({'|'.join(units)})$", "examples": [example]}

@@ -32,8 +32,7 @@ def _window(node: OnnxNode, taps: Sequence[int]) -> tuple[Ints, Ints, Ints]:
     if mode == "NOTSET":
         return strides, dilations, tuple(node.get("pads") or (0,) * 2 * rank)
     totals = [
-        max(0, (ceil_div(axis.size, axis.stride) - 1) * axis.stride + axis.span - axis.size)
-        * (mode != "VALID")
+        max(0, (ceil_div(axis.size, axis.stride) - 1) * axis.stride + axis.span - axis.size) * (mode != "VALID")
         for axis in map(Axis, sizes, taps, strides, dilations)
     ]
     smaller, larger = tuple(total // 2 for total in totals), tuple(ceil_div(total, 2) for total in totals)
@@ -46,9 +45,7 @@ def _unless_all(default: int, values: Ints) -> Ints:
 
 def conv_of(node: OnnxNode, weights: Value) -> Conv:
     strides, dilations, pads = _window(node, weights.shape[2:])
-    return Conv(
-        _unless_all(1, strides), _unless_all(1, dilations), _unless_all(0, pads), node.get("group", 1)
-    )
+    return Conv(_unless_all(1, strides), _unless_all(1, dilations), _unless_all(0, pads), node.get("group", 1))
 
 
 @lowers("Conv")
@@ -138,22 +135,14 @@ def _conv_transpose(node: OnnxNode, b: Builder) -> Value:
     reach = [ceil_div(span, stride) for span, stride in zip(spans, strides, strict=True)]
     starts, outputs = _transposed_extent(node, sizes, spans, strides, pads)
 
-    dense = np.zeros(
-        (*weights.shape[:2], *(r * s for r, s in zip(reach, strides, strict=True))), weights.dtype
-    )
-    dense[..., *(slice(0, span, dilation) for span, dilation in zip(spans, dilations, strict=True))] = (
-        weights.array
-    )
-    phased = dense.reshape(
-        groups, -1, per_group, *(n for pair in zip(reach, strides, strict=True) for n in pair)
-    )
+    dense = np.zeros((*weights.shape[:2], *(r * s for r, s in zip(reach, strides, strict=True))), weights.dtype)
+    dense[..., *(slice(0, span, dilation) for span, dilation in zip(spans, dilations, strict=True))] = weights.array
+    phased = dense.reshape(groups, -1, per_group, *(n for pair in zip(reach, strides, strict=True) for n in pair))
     tap_axes, phase_axes = range(3, 3 + 2 * rank, 2), range(4, 3 + 2 * rank, 2)
     filters = np.flip(phased, tuple(tap_axes)).transpose(0, *phase_axes, 2, *tap_axes, 1)
     filters = filters.reshape(-1, *reach, filters.shape[-1])
 
-    steps = [
-        ceil_div(start + size, stride) for start, size, stride in zip(starts, outputs, strides, strict=True)
-    ]
+    steps = [ceil_div(start + size, stride) for start, size, stride in zip(starts, outputs, strides, strict=True)]
     before = tuple(r - 1 for r in reach)
     after = tuple(max(0, step - size) for step, size in zip(steps, sizes, strict=True))
     bias = constant(np.zeros(len(filters), weights.dtype))
@@ -163,9 +152,7 @@ def _conv_transpose(node: OnnxNode, b: Builder) -> Value:
     y = b.reshape(y, (batch, *grid, groups, *strides, per_group))
     interleaved = [axis for index in range(rank) for axis in (1 + index, 2 + rank + index)]
     y = b.transpose(y, (0, *interleaved, 1 + rank, 2 + 2 * rank))
-    y = b.reshape(
-        y, (batch, *(n * stride for n, stride in zip(grid, strides, strict=True)), groups * per_group)
-    )
+    y = b.reshape(y, (batch, *(n * stride for n, stride in zip(grid, strides, strict=True)), groups * per_group))
     y = b.crop(y, (0, *starts, 0), (batch, *outputs, groups * per_group))
     return b.move_axis(y if node.optional(2) is None else b.map(X + Y, y, node[2]), -1, 1)
 
@@ -176,10 +163,7 @@ def _transposed_extent(
     """Where the result starts in the full transposed convolution, and its size."""
     rank, mode = len(sizes), node.get("auto_pad") or "NOTSET"
     extra = node.get("output_padding") or [0] * rank
-    full = [
-        (n - 1) * stride + span + more
-        for n, stride, span, more in zip(sizes, strides, spans, extra, strict=True)
-    ]
+    full = [(n - 1) * stride + span + more for n, stride, span, more in zip(sizes, strides, spans, extra, strict=True)]
     if wanted := node.get("output_shape"):
         outputs = tuple(wanted[-rank:])
     elif mode.startswith("SAME"):

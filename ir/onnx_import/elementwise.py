@@ -52,9 +52,9 @@ ACTIVATIONS: dict[str, Callable[[Attributes], Expr]] = {
 _PLAIN: dict[str, Expr] = {
     **{
         name: call(name.lower(), X)
-        for name in "Abs Ceil Cos Erf Exp Floor Log Neg Not Round Sin Sqrt".split()
+        for name in ["Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Not", "Round", "Sin", "Sqrt"]
     },
-    **{name: call(name.lower(), X, Y) for name in "Add And Div Equal Less Mul Or Sub".split()},
+    **{name: call(name.lower(), X, Y) for name in ["Add", "And", "Div", "Equal", "Less", "Mul", "Or", "Sub"]},
     "Greater": call("less", Y, X),
     "GreaterOrEqual": call("less_equal", Y, X),
     "LessOrEqual": call("less_equal", X, Y),

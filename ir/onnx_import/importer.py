@@ -25,9 +25,7 @@ _NEVER_CONSTANT = ("Bernoulli", "Multinomial", "Random", "If", "Loop", "Scan")  
 
 
 def import_model(model: onnx.ModelProto, shapes: Mapping[str, Ints]) -> Graph:
-    opset = max(
-        (entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), default=None
-    )
+    opset = max((entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), default=None)
     if opset is not None and not MIN_OPSET <= opset <= onnx.defs.onnx_opset_version():
         raise InputError(
             f"the model uses opset {opset}; export it with an opset from {MIN_OPSET} "
@@ -62,9 +60,7 @@ def import_model(model: onnx.ModelProto, shapes: Mapping[str, Ints]) -> Graph:
     return without_dead_nodes(Graph(inputs, tuple(importer.builder.nodes), outputs))
 
 
-def _needed_in_order(
-    nodes: Sequence[onnx.NodeProto], given: set[str], results: list[str]
-) -> list[onnx.NodeProto]:
+def _needed_in_order(nodes: Sequence[onnx.NodeProto], given: set[str], results: list[str]) -> list[onnx.NodeProto]:
     """The nodes that `results` depend on, in the file's order as far as dependencies allow."""
     producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     readers: dict[int, list[int]] = defaultdict(list)
@@ -174,8 +170,7 @@ class _Importer:
         feeds = {name: scope[name].array for name in node.input if name}
         try:
             return [
-                constant(np.asarray(array))
-                for array in ReferenceEvaluator(node, {"": self._opset}).run(None, feeds)
+                constant(np.asarray(array)) for array in ReferenceEvaluator(node, {"": self._opset}).run(None, feeds)
             ]
         except (RuntimeError, TypeError, AssertionError, AttributeError) as error:
             raise IRError(f"it cannot be computed from its constant inputs: {error!r}") from None
@@ -197,9 +192,7 @@ class _Importer:
         if not body.node:
             raise IRError("this form of it is not supported")
         attributes = {
-            name: formal.default_value
-            for name, formal in schema.attributes.items()
-            if formal.default_value.type
+            name: formal.default_value for name, formal in schema.attributes.items() if formal.default_value.type
         }
         attributes.update({attribute.name: attribute for attribute in node.attribute})
         scope = {name: value for name, value in zip(body.input, inputs, strict=False) if value is not None}

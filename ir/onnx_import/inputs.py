@@ -36,9 +36,7 @@ def input_ports(graph: onnx.GraphProto, shapes: Mapping[str, Ints]) -> tuple[Por
     return tuple(ports)
 
 
-def _static_shape(
-    name: str, tensor: onnx.TypeProto.Tensor, given: Ints | None, symbols: dict[str, int]
-) -> Ints:
+def _static_shape(name: str, tensor: onnx.TypeProto.Tensor, given: Ints | None, symbols: dict[str, int]) -> Ints:
     dims = tensor.shape.dim
     declared = "x".join(str(dim.dim_value) if dim.dim_value > 0 else dim.dim_param or "?" for dim in dims)
     if given is not None:
@@ -46,14 +44,10 @@ def _static_shape(
             dim.dim_value <= 0 or dim.dim_value == size for dim, size in zip(dims, given, strict=True)
         )
         if tensor.HasField("shape") and not fits:
-            raise InputError(
-                f"--shape gives {name!r} {'x'.join(map(str, given))}, but the model declares {declared}"
-            )
+            raise InputError(f"--shape gives {name!r} {'x'.join(map(str, given))}, but the model declares {declared}")
         return given
     if not tensor.HasField("shape"):
-        raise InputError(
-            f"input {name!r} declares no shape; give it one with --shape {name}=1x3x224x224, say"
-        )
+        raise InputError(f"input {name!r} declares no shape; give it one with --shape {name}=1x3x224x224, say")
     sizes = [dim.dim_value if dim.dim_value > 0 else symbols.get(dim.dim_param) for dim in dims]
     if sizes and sizes[0] is None:
         sizes[0] = 1

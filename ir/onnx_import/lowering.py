@@ -43,9 +43,7 @@ class OnnxNode:
             return np.asarray(self.attributes[name])
         value = self.optional(index)
         if value is not None and not value.is_constant:
-            raise IRError(
-                f"its {name!r} input is computed at run time, but shapes must be known when compiling"
-            )
+            raise IRError(f"its {name!r} input is computed at run time, but shapes must be known when compiling")
         return None if value is None else value.array
 
     def ints(self, index: int, name: str, default: Sequence[int] = ()) -> Ints:
@@ -76,7 +74,5 @@ def normalized_axis(axis: int, rank: int) -> int:
 
 
 def numpy_dtype(element_type: int) -> DType:
-    require(
-        element_type in onnx.helper.get_all_tensor_dtypes(), f"{element_type} is not an ONNX element type"
-    )
+    require(element_type in onnx.helper.get_all_tensor_dtypes(), f"{element_type} is not an ONNX element type")
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))

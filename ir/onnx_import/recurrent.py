@@ -37,9 +37,7 @@ def _activations(node: OnnxNode, directions: int) -> Iterator[dict[str, Expr]]:
         for role in roles:
             require(names[0].lower() in spelled, f"the activation {names[0]!r} is not supported")
             name = spelled[names.pop(0).lower()]
-            given = {
-                key: values.pop(0) for key, values in parameters.items() if values and name in _TAKES[key]
-            }
+            given = {key: values.pop(0) for key, values in parameters.items() if values and name in _TAKES[key]}
             chosen[role] = ACTIVATIONS[name](given)
             if (limit := node.get("clip")) and role != "squash":
                 chosen[role] = chosen[role].substitute([clamp(X, -limit, limit)])
@@ -62,9 +60,7 @@ def _recurrent(node: OnnxNode, b: Builder) -> list[Value | None]:
     require(not node.get("input_forget"), "input_forget is not supported")
     batch_first, direction = node.get("layout", 0), node.get("direction", "forward")
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}.get(direction, [])
-    require(
-        len(backwards) == node[1].shape[0], f"direction {direction!r} does not fit weights {node[1].type}"
-    )
+    require(len(backwards) == node[1].shape[0], f"direction {direction!r} does not fit weights {node[1].type}")
 
     def time_first(value: Value) -> Value:
         return b.transpose(value, (1, 0, 2)) if batch_first else value
@@ -81,11 +77,7 @@ def _recurrent(node: OnnxNode, b: Builder) -> list[Value | None]:
     for index, activations in enumerate(_activations(node, len(backwards))):
 
         def own(value: Value | None, *shape: int, index: int = index) -> Value:
-            return (
-                constant(np.zeros(shape, F32))
-                if value is None
-                else b.reshape(b.take(value, 0, index, 1), shape)
-            )
+            return constant(np.zeros(shape, F32)) if value is None else b.reshape(b.take(value, 0, index, 1), shape)
 
         weights = b.concat([own(node[1], gates, units, width), own(node[2], gates, units, units)], 2)
         bias = _merged_bias(b, own(node.optional(3), 2 * gates, units), cell)
@@ -97,8 +89,7 @@ def _recurrent(node: OnnxNode, b: Builder) -> list[Value | None]:
 
     by_output = list(zip(*results, strict=True))
     last = [
-        time_first(b.concat([b.reshape(s, (1, batch, units)) for s in parts], 0))
-        for parts in by_output[: len(states)]
+        time_first(b.concat([b.reshape(s, (1, batch, units)) for s in parts], 0)) for parts in by_output[: len(states)]
     ]
     if len(by_output) == len(states):
         return [None, *last]

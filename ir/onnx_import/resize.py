@@ -48,9 +48,7 @@ def _new_sizes(node: OnnxNode) -> list[tuple[int, int, np.float32]]:
     scales = node.known(2 if node.opset >= 11 else 1, "scales")
     if scales is None or not np.isfinite(scales).all():
         raise IRError("it needs finite scales, or sizes")
-    return [
-        (axis, int(scale * shape[axis]), scale) for axis, scale in zip(axes, scales.astype(F32), strict=True)
-    ]
+    return [(axis, int(scale * shape[axis]), scale) for axis, scale in zip(axes, scales.astype(F32), strict=True)]
 
 
 @lowers("Resize", "Upsample")
@@ -63,20 +61,14 @@ def _resize(node: OnnxNode, b: Builder) -> Value:
         size = x.shape[axis]
         if resized == size and scale == 1:
             continue
-        x.type.with_shape(
-            replaced(x.shape, axis, resized)
-        )  # refuses absurd sizes before their indices are made
+        x.type.with_shape(replaced(x.shape, axis, resized))  # refuses absurd sizes before their indices are made
         positions = _source_positions(coordinates, size, resized, scale)
         if mode == "nearest":
-            rounding = node.get(
-                "nearest_mode", ("floor" if scale >= 1 else "ceil") if early else "round_prefer_floor"
-            )
+            rounding = node.get("nearest_mode", ("floor" if scale >= 1 else "ceil") if early else "round_prefer_floor")
             require(rounding in _ROUNDINGS, f"nearest_mode {rounding!r} is not valid")
             x = pick(b, x, axis, np.clip(_ROUNDINGS[rounding](positions), 0, size - 1))
             continue
         fraction, low = np.modf(np.clip(positions, 0, size - 1))
         weight = constant(fraction.reshape(replaced((1,) * x.type.rank, axis, -1)), F32)
-        x = b.map(
-            X + (Y - X) * Z, pick(b, x, axis, low), pick(b, x, axis, np.minimum(low + 1, size - 1)), weight
-        )
+        x = b.map(X + (Y - X) * Z, pick(b, x, axis, low), pick(b, x, axis, np.minimum(low + 1, size - 1)), weight)
     return x

@@ -40,9 +40,7 @@ def _size(node: OnnxNode, b: Builder) -> Value:
 @lowers("Reshape")
 def _reshape(node: OnnxNode, b: Builder) -> Value:
     x, listed = node[0], node.ints(1, "shape")
-    shape = [
-        x.shape[axis] if size == 0 and not node.get("allowzero") else size for axis, size in enumerate(listed)
-    ]
+    shape = [x.shape[axis] if size == 0 and not node.get("allowzero") else size for axis, size in enumerate(listed)]
     if shape.count(-1) == 1 and 0 not in shape:
         shape[shape.index(-1)] = x.type.size // -math.prod(shape)
     require(math.prod(shape) == x.type.size, f"cannot reshape {x.type} to {list(listed)}")

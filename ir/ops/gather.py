@@ -26,9 +26,7 @@ class Gather(Op):
 
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
         x, indices = operands[0], operands[1].astype(np.int64)
-        return [
-            np.take(x, np.where(indices < 0, indices + x.shape[self.axis], indices), self.axis, mode="clip")
-        ]
+        return [np.take(x, np.where(indices < 0, indices + x.shape[self.axis], indices), self.axis, mode="clip")]
 
     def before_transpose(self, perm: Ints, operands: Types) -> Op | None:
         return Gather(perm[self.axis]) if operands[1].rank == 1 else None

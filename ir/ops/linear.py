@@ -37,9 +37,7 @@ class Linear(Op):
         require(x.dtype == weights.dtype == bias.dtype == F32, f"computes in float32, not {x.dtype}")
         shape = self.sum_shape(x.shape, weights.shape)
         require(bias.shape == shape[-1:], f"the bias is {bias}, but there are {shape[-1]} output channels")
-        require(
-            broadcast_shape([shape, *(e.shape for e in extras)]) == shape, "an extra operand is too large"
-        )
+        require(broadcast_shape([shape, *(e.shape for e in extras)]) == shape, "an extra operand is too large")
         return [TensorType(shape, self.then.infer([bias.dtype, *(extra.dtype for extra in extras)]))]
 
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
@@ -114,9 +112,7 @@ class Conv(Linear):
             return super().products(x, weights)
         # Depthwise: a matrix product per channel would be many times slower.
         taps = np.ascontiguousarray(weights.reshape(self.groups, -1).T)
-        return np.asarray(
-            sum(view * tap for view, tap in zip(self._views(x, weights.shape), taps, strict=True))
-        )
+        return np.asarray(sum(view * tap for view, tap in zip(self._views(x, weights.shape), taps, strict=True)))
 
     def rows(self, result: TensorType) -> int:
         return math.prod(result.shape[:-2])

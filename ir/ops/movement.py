@@ -27,9 +27,7 @@ class Copy:
 
     @property
     def is_contiguous(self) -> bool:
-        axes = zip(
-            self.shape, self.source_strides, self.target_strides, dense_strides(self.shape), strict=True
-        )
+        axes = zip(self.shape, self.source_strides, self.target_strides, dense_strides(self.shape), strict=True)
         return all(size == 1 or source == target == dense for size, source, target, dense in axes)
 
 
@@ -80,9 +78,7 @@ class Transpose(Movement):
 
     def infer(self, operands: Types) -> Types:
         (x,) = exactly(1, operands)
-        require(
-            sorted(self.perm) == list(range(x.rank)), f"{list(self.perm)} does not permute the axes of {x}"
-        )
+        require(sorted(self.perm) == list(range(x.rank)), f"{list(self.perm)} does not permute the axes of {x}")
         return [x.with_shape(permuted(x.shape, self.perm))]
 
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
@@ -107,9 +103,7 @@ class Broadcast(Movement):
         return [np.broadcast_to(operands[0], self.shape)]
 
     def copies(self, operands: Types, result: TensorType) -> list[Copy]:
-        return [
-            Copy(0, self.shape, broadcast_strides(operands[0].shape, self.shape), dense_strides(self.shape))
-        ]
+        return [Copy(0, self.shape, broadcast_strides(operands[0].shape, self.shape), dense_strides(self.shape))]
 
 
 @dataclass(frozen=True)
@@ -188,9 +182,7 @@ class Pad(Movement):
         return [x.with_shape(tuple(map(sum, zip(self.before, x.shape, self.after, strict=True))))]
 
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
-        return [
-            np.pad(operands[0], list(zip(self.before, self.after, strict=True)), constant_values=self.fill)
-        ]
+        return [np.pad(operands[0], list(zip(self.before, self.after, strict=True)), constant_values=self.fill)]
 
     def copies(self, operands: Types, result: TensorType) -> list[Copy]:
         shape, strides = operands[0].shape, dense_strides(result.shape)

@@ -68,9 +68,7 @@ class Recurrent(Op):
         return 2 if self.cell == "lstm" else 1
 
     def infer(self, operands: Types) -> Types:
-        require(
-            len(operands) in ((5, 6) if self.cell == "lstm" else (4,)), "has the wrong number of operands"
-        )
+        require(len(operands) in ((5, 6) if self.cell == "lstm" else (4,)), "has the wrong number of operands")
         x, hidden = operands[0], operands[3]
         require(x.rank == 3 and hidden.rank == 2, "takes x [time, batch, in] and states [batch, units]")
         (time, batch, width), units, gates = x.shape, hidden.shape[1], GATES[self.cell]

@@ -60,9 +60,7 @@ def window_axes(sizes: Ints, taps: Ints, strides: Ints, dilations: Ints, pads: I
     require(min(*taps, *strides, *dilations) >= 1, "kernel sizes, strides and dilations must be positive")
     require(min(pads) >= 0, "pads must not be negative")
     axes = tuple(map(Axis, sizes, taps, strides, dilations, pads[:rank], pads[rank:]))
-    require(
-        all(axis.outputs >= 1 for axis in axes), f"the window is larger than the padded input {list(sizes)}"
-    )
+    require(all(axis.outputs >= 1 for axis in axes), f"the window is larger than the padded input {list(sizes)}")
     return axes
 
 

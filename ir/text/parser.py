@@ -39,9 +39,7 @@ def parse_module(text: str, weights: WeightStore, source: str = "<text>") -> Mod
         tree = grammar.parser("air").parse(text)
     except UnexpectedInput as error:
         found = error.get_context(text).rstrip()
-        raise InputError(
-            f"{source}:{error.line}:{error.column}: this is not valid IR text\n{found}"
-        ) from None
+        raise InputError(f"{source}:{error.line}:{error.column}: this is not valid IR text\n{found}") from None
     version, header, graph, schedule = typing.cast(list[Any], tree.children)
     if version != str(FORMAT_VERSION):
         raise InputError(f"{source} is IR format {version}; this alohac reads format {FORMAT_VERSION}")
@@ -193,9 +191,7 @@ class _Reader:
             with self.at(statement):
                 match statement.data:
                     case "input":
-                        inputs.append(
-                            Port(_item(parts[1]), self._define(parts[0], Value(self._type(parts[0]))))
-                        )
+                        inputs.append(Port(_item(parts[1]), self._define(parts[0], Value(self._type(parts[0])))))
                     case "output":
                         outputs.append(Port(_item(parts[1]), self._use(parts[0])))
                     case "constant":

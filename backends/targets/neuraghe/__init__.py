@@ -61,14 +61,11 @@ class Neuraghe(Backend):
             ],
             run_prologue=[state, "unsigned char *const ddr = state->ddr;", "(void)ddr;"],
             deinit=["neu_close(arena);"],
-            generated_headers={
-                "neudnn_config.h": f"/* The engine that this project was compiled for. */\n{config}"
-            },
+            generated_headers={"neudnn_config.h": f"/* The engine that this project was compiled for. */\n{config}"},
             emulator=["neudnn_emulator.c"],
             emulator_header="neudnn_emulator.h",
             counters={
-                f"engine_{name}": f"neudnn_emulator_counters().{name}"
-                for name in ("jobs", "cycles", "bytes_moved")
+                f"engine_{name}": f"neudnn_emulator_counters().{name}" for name in ("jobs", "cycles", "bytes_moved")
             },
             cross_prefix="arm-linux-gnueabihf-",
             cross_flags="-mcpu=cortex-a9 -mfpu=neon",

@@ -29,9 +29,7 @@ class Engine:
 
     @classmethod
     def of(cls, architecture: Architecture) -> "Engine":
-        core = next(
-            (c for c in architecture.cores if c.kind == "accelerator" and c.supports("conv", 16)), None
-        )
+        core = next((c for c in architecture.cores if c.kind == "accelerator" and c.supports("conv", 16)), None)
         if core is None:
             raise InputError("the architecture has no accelerator with a 16-bit conv, which neuraghe needs")
         if core.parameters.keys() != {"rows", "columns"}:
@@ -39,9 +37,7 @@ class Engine:
         memories = [memory for name in _MEMORIES if (memory := architecture.memory(name))]
         if len(memories) < len(_MEMORIES):
             raise InputError(f"the architecture must list the memories {', '.join(_MEMORIES)}")
-        return cls(
-            core.name, core.parameters["rows"], core.parameters["columns"], *(m.size for m in memories)
-        )
+        return cls(core.name, core.parameters["rows"], core.parameters["columns"], *(m.size for m in memories))
 
     def inputs_per_pass(self, taps: int) -> int:
         return self.columns * (3 if taps == 3 else 1)
@@ -59,9 +55,7 @@ class Engine:
         outputs, taps, _, inputs = weights.shape
         groups, per_pass = outputs // self.rows, self.inputs_per_pass(taps)
         split = weights.reshape(groups, self.rows, taps * taps, inputs // per_pass, -1, self.columns)
-        words = split.transpose(3, 1, 5, 0, 4, 2).reshape(
-            inputs // per_pass, self.rows, self.columns, groups, -1
-        )
+        words = split.transpose(3, 1, 5, 0, 4, 2).reshape(inputs // per_pass, self.rows, self.columns, groups, -1)
         slots = np.zeros((*words.shape[:-1], _SLOT_WORDS), I16)
         slots[..., : words.shape[-1]] = words
         slots[..., _BIAS_WORD] = bias.reshape(groups, self.rows).T[:, None]

@@ -67,9 +67,7 @@ def _offload(engine: Engine, node: Node, b: Rewriter) -> Value | None:
             constant(integers),
             constant(np.zeros(len(part), I16)),
         )
-        parts.append(
-            (b.apply(ShiftConv(MAX_SHIFT, job.group, macs, job.stride, job.pad), *operands), steps[:outputs])
-        )
+        parts.append((b.apply(ShiftConv(MAX_SHIFT, job.group, macs, job.stride, job.pad), *operands), steps[:outputs]))
         floored += steps[:outputs] * groups / 2  # each group's shift loses half a step on average
 
     total = constant(floored.reshape(-1, 1, 1), F32)

@@ -1,0 +1,99 @@
+"""Compiles models, runs the C under sanitizers, and compares with onnxruntime."""
+
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import alohac
+from alohac import running
+from alohac.backends.registry import find_target
+from alohac.backends.targets.x86 import runs_here
+from alohac.ir.architecture import load_architecture
+
+STRICT = "-std=c99 -pedantic -Wall -Wextra -Werror"
+SANITIZED = f"-O0 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all {STRICT}"
+CPU_TARGETS = ["c", "x86-avx2", "x86-avx512"]
+
+
+def needs(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+def needs_cpu(target):
+    entry = find_target(target)
+    if not runs_here(entry.create(target, load_architecture(entry.architecture), False).isa):
+        pytest.skip(f"this processor cannot run {target}")
+
+
+def shell(*command, cwd=None):
+    result = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def make(folder, *arguments):
+    needs("make", "cc")
+    return shell("make", "-s", "-C", folder, *arguments)
+
+
+def inputs_for(model, seed=0, scale=1):
+    random = np.random.default_rng(seed)
+    arrays = []
+    for info in model.graph.input:
+        tensor = info.type.tensor_type
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        values = random.standard_normal([dim.dim_value for dim in tensor.shape.dim])
+        values = {"f": values * scale, "i": values * 3, "u": np.abs(values * 3), "b": values > 0}[dtype.kind]
+        arrays.append(np.asarray(values).astype(dtype))
+    return arrays
+
+
+def session(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def reference(model, inputs):
+    runtime = session(model)
+    return runtime.run(None, {port.name: array for port, array in zip(runtime.get_inputs(), inputs, strict=True)})
+
+
+def assert_close(outputs, expected, tolerance=1e-4, names=None):
+    for index, (got, wanted) in enumerate(zip(outputs, expected, strict=True)):
+        name = names[index] if names else f"output {index}"
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), name
+        if wanted.dtype.kind == "f":
+            peak = np.abs(wanted).max(where=np.isfinite(wanted), initial=0)
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * peak, err_msg=name)
+        else:
+            np.testing.assert_array_equal(got, wanted, err_msg=name)
+
+
+def run_c(build, folder, samples, flags=SANITIZED):
+    """Passes the self-test, and returns each sample's outputs."""
+    build.save(folder)
+    make(folder, f"CFLAGS={flags}", "check", "obj/runner")
+    types = [tensor for _, tensor in running.port_types(build.manifest, "outputs")]
+    return list(running.run_samples(folder / "obj/runner", samples, types))
+
+
+def check_c(model, folder, target="c", flags=SANITIZED, tolerance=1e-4, **options):
+    """Two samples, so that a first inference that corrupts the second shows."""
+    needs_cpu(target)
+    build, samples = (
+        alohac.compile(model, target=target, **options),
+        [inputs_for(model, seed) for seed in (0, 1)],
+    )
+    names = [info.name for info in model.graph.output]
+    for sample, outputs in zip(samples, run_c(build, folder, samples, flags), strict=True):
+        assert_close(outputs, reference(model, sample), tolerance, names)
+    return build
