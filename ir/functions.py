@@ -34,6 +34,10 @@ def _divide(a: Array, b: Array) -> Array:
     return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
 
 
+def _if_less(a: Array, b: Array, then: Array, otherwise: Array) -> Array:
+    return np.asarray(np.where(a < b, then, otherwise))
+
+
 def _erf(x: Array) -> Array:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
 
@@ -70,7 +74,7 @@ FUNCTIONS: dict[str, Function] = {
     "floor": Function(1, FLOATS, np.floor),
     "ceil": Function(1, FLOATS, np.ceil),
     "round": Function(1, FLOATS, np.rint),
-    "if_less": Function(4, NUMBERS, lambda a, b, then, otherwise: np.where(a < b, then, otherwise)),
+    "if_less": Function(4, NUMBERS, _if_less),
     "less": Function(2, NUMBERS, np.less, BOOL),
     "less_equal": Function(2, NUMBERS, np.less_equal, BOOL),
     "equal": Function(2, ANY, np.equal, BOOL),

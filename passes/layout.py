@@ -58,7 +58,7 @@ def _permute_dense_weights(node: Node, b: Rewriter) -> Value | None:
         return None
     flat, weights, *rest = node.inputs
     reshape = made_by(flat, Reshape)
-    transpose = reshape and made_by(reshape[0].inputs[0], Transpose)
+    transpose = made_by(reshape[0].inputs[0], Transpose) if reshape else None
     if not transpose:
         return None
     perm, shape = transpose[1].perm, transpose[0].output.shape

@@ -6,33 +6,10 @@ from onnx import TensorProto
 
 def activations(g):
     x = g.Mul(g.input(3, 37), 4.0)
-    for name in [
-        "Abs",
-        "Ceil",
-        "Celu",
-        "Cos",
-        "Elu",
-        "Erf",
-        "Exp",
-        "Floor",
-        "Gelu",
-        "HardSigmoid",
-        "HardSwish",
-        "LeakyRelu",
-        "Mish",
-        "Neg",
-        "Relu",
-        "Round",
-        "Selu",
-        "Sigmoid",
-        "Sign",
-        "Sin",
-        "Softplus",
-        "Softsign",
-        "Tanh",
-        "ThresholdedRelu",
-    ]:
-        yield getattr(g, name)(x)
+    yield from (g.Abs(x), g.Ceil(x), g.Celu(x), g.Cos(x), g.Elu(x), g.Erf(x), g.Exp(x), g.Floor(x), g.Gelu(x))
+    yield from (g.HardSigmoid(x), g.HardSwish(x), g.LeakyRelu(x), g.Mish(x), g.Neg(x), g.Relu(x), g.Round(x))
+    yield from (g.Selu(x), g.Sigmoid(x), g.Sign(x), g.Sin(x), g.Softplus(x), g.Softsign(x), g.Tanh(x))
+    yield g.ThresholdedRelu(x)
     positive = g.Add(g.Abs(x), 0.5)
     yield from (g.Log(positive), g.Sqrt(positive), g.Reciprocal(positive), g.Pow(positive, x), g.Pow(x, 2.0))
     yield from (

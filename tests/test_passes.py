@@ -58,7 +58,8 @@ def test_layers_reuse_dead_buffers_and_share_code(tmp_path):
     x = g.input(1, 16)
     for _ in range(450):
         x = g.Tanh(g.dense(x, 16, 16))
-    assert compiled(model := g.model(x))["arena_bytes"] == 2 * 16 * 4
+    model = g.model(x)
+    assert compiled(model)["arena_bytes"] == 2 * 16 * 4
     alohac.compile(model).save(tmp_path)
     assert (tmp_path / "model_kernels.h").read_text().count("void model_") == 1
 

@@ -72,7 +72,8 @@ class Columns:
 
 
 def columns_of(axis: Axis, pixels: int) -> list[Columns]:
-    runs, start, whole = [], 0, range(axis.taps)
+    runs: list[Columns] = []
+    start, whole = 0, range(axis.taps)
     last_whole = (axis.size + axis.before - axis.span) // axis.stride  # the last output that is clear of the end
     while start < axis.outputs:
         inside = tuple(axis.taps_inside(output) for output in range(start, min(start + pixels, axis.outputs)))

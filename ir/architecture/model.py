@@ -1,5 +1,6 @@
 """The architecture description of ALOHA's deliverable D1.1, with named memories and engine parameters added."""
 
+from collections import Counter
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
@@ -90,7 +91,7 @@ class Architecture(_Record):
             ("cores have the name", [core.name for core in self.cores]),
             ("memories have the name", [memory.name for memory in self.memories]),
         ):
-            if repeated := [key for key in keys if keys.count(key) > 1]:
+            if repeated := [key for key, count in Counter(keys).items() if count > 1]:
                 raise ValueError(f"two {what} {repeated[0]!r}")
         for connection in self.connections:
             for end in {connection.source_id, connection.dest_id}.difference(ids):

@@ -136,7 +136,9 @@ def _conv_transpose(node: OnnxNode, b: Builder) -> Value:
     starts, outputs = _transposed_extent(node, sizes, spans, strides, pads)
 
     dense = np.zeros((*weights.shape[:2], *(r * s for r, s in zip(reach, strides, strict=True))), weights.dtype)
-    dense[..., *(slice(0, span, dilation) for span, dilation in zip(spans, dilations, strict=True))] = weights.array
+    dense[
+        slice(None), slice(None), *(slice(0, span, dilation) for span, dilation in zip(spans, dilations, strict=True))
+    ] = weights.array
     phased = dense.reshape(groups, -1, per_group, *(n for pair in zip(reach, strides, strict=True) for n in pair))
     tap_axes, phase_axes = range(3, 3 + 2 * rank, 2), range(4, 3 + 2 * rank, 2)
     filters = np.flip(phased, tuple(tap_axes)).transpose(0, *phase_axes, 2, *tap_axes, 1)

@@ -120,7 +120,7 @@ class _Importer:
         known = node.domain in _STANDARD_DOMAINS and onnx.defs.has(node.op_type, self._opset)
         return onnx.defs.get_schema(node.op_type, self._opset) if known else None
 
-    def _body_opset(self, schema: onnx.defs.OpSchema) -> int | None:
+    def _body_opset(self, schema: Any) -> int | None:
         """The opset of the function that defines a composite operator."""
         versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
         return max((v for v in versions if v <= self._opset), default=min(versions, default=None))
@@ -177,7 +177,7 @@ class _Importer:
 
     def _expand(self, node: onnx.NodeProto, inputs: list[Value | None]) -> list[Value | None]:
         """Lowers the function body by which ONNX defines a composite operator."""
-        schema = onnx.defs.get_schema(node.op_type, self._opset)
+        schema: Any = onnx.defs.get_schema(node.op_type, self._opset)  # its type stub lacks the functions
         opset = self._body_opset(schema)
         if opset is None:
             raise IRError(f"it needs the operator {node.op_type}, which is not supported")

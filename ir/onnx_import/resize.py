@@ -1,5 +1,7 @@
 """Resizing, one axis at a time, as look-ups at constant positions."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from alohac.ir.builder import Builder, replaced
@@ -10,7 +12,7 @@ from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis
 from alohac.ir.onnx_import.shapes import pick
 from alohac.ir.types import F32, Array
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
     "round_prefer_ceil": lambda position: np.floor(position + 0.5),
     "floor": np.floor,
@@ -18,14 +20,14 @@ _ROUNDINGS = {
 }
 
 
-def _source_positions(mode: str, size: int, resized: int, scale: np.float32) -> Array:
+def _source_positions(mode: str, size: int, resized: int, scale: float) -> Array:
     """In float32, as runtimes compute them: ties in rounding depend on it."""
-    index = np.arange(resized, dtype=F32)
+    index: Array = np.arange(resized, dtype=F32)
     match mode:
         case "asymmetric":
             return index / scale
         case "align_corners":
-            return index * (size - 1) / max(1, resized - 1)
+            return np.asarray(index * (size - 1) / max(1, resized - 1))
         case "tf_half_pixel_for_nn":
             return (index + 0.5) / scale
         case "pytorch_half_pixel" if resized == 1:
@@ -37,18 +39,20 @@ def _source_positions(mode: str, size: int, resized: int, scale: np.float32) -> 
     raise IRError(f"coordinate_transformation_mode {mode!r} is not supported")
 
 
-def _new_sizes(node: OnnxNode) -> list[tuple[int, int, np.float32]]:
+def _new_sizes(node: OnnxNode) -> list[tuple[int, int, float]]:
     """Axis, size and scale of each listed axis."""
     shape = node[0].shape
     axes = [normalized_axis(axis, len(shape)) for axis in node.get("axes", range(len(shape)))]
     if sizes := node.ints(3, "sizes"):
         policy = node.get("keep_aspect_ratio_policy", "stretch")
         require(policy == "stretch", f"keep_aspect_ratio_policy {policy!r} is not supported")
-        return [(axis, size, np.float32(size) / shape[axis]) for axis, size in zip(axes, sizes, strict=True)]
+        return [(axis, size, float(np.float32(size) / shape[axis])) for axis, size in zip(axes, sizes, strict=True)]
     scales = node.known(2 if node.opset >= 11 else 1, "scales")
     if scales is None or not np.isfinite(scales).all():
         raise IRError("it needs finite scales, or sizes")
-    return [(axis, int(scale * shape[axis]), scale) for axis, scale in zip(axes, scales.astype(F32), strict=True)]
+    return [
+        (axis, int(scale * shape[axis]), float(scale)) for axis, scale in zip(axes, scales.astype(F32), strict=True)
+    ]
 
 
 @lowers("Resize", "Upsample")
