@@ -3,22 +3,29 @@
 import os
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy.typing as npt
 
 from alohac import folder
 from alohac.backends.emit.manifest import Manifest
 from alohac.backends.emit.project import Project
+from alohac.ir.errors import InputError
+from alohac.ir.graph import Graph
 from alohac.ir.types import Array
 from alohac.native import LoadedModel
 from alohac.summary import summarize
+
+if TYPE_CHECKING:
+    import onnx
 
 
 class Build:
     """A C project in memory. Calling it compiles the C once, and then runs it in this process."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, marked: Graph | None) -> None:
         self._project = project
+        self._marked = marked
 
     @property
     def manifest(self) -> Manifest:
@@ -29,6 +36,14 @@ class Build:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         folder.save_project(self._project, Path(path))
+
+    def to_qdq(self) -> "onnx.ModelProto":
+        """The quantized model as ONNX, with QuantizeLinear and DequantizeLinear nodes."""
+        from alohac.ir.onnx_export import export_model
+
+        if self._marked is None:
+            raise InputError("there is no quantized model to export; add --calibrate DATA")
+        return export_model(self._marked)
 
     @cached_property
     def native(self) -> LoadedModel:

@@ -32,6 +32,11 @@ def _shapes(arguments: list[str] | None) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+def _refuse_to_overwrite(flag: str, output: Path | None, *inputs: Path | None) -> None:
+    if output and output.exists() and (output.is_dir() or any(p and p.exists() and output.samefile(p) for p in inputs)):
+        raise InputError(f"{flag} {output} is a folder, or a file that this command reads; name a new file")
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
@@ -63,6 +68,18 @@ def _compile(
         str | None, typer.Option(metavar="PREFIX", help="Prefix of files and symbols.  [default: model]")
     ] = None,
     shape: Shape = None,
+    calibrate: Annotated[Path | None, typer.Option(metavar="DATA", help="Quantize, from these samples.")] = None,
+    precision: Annotated[
+        str | None, typer.Option(metavar="NAME", help="float32, int8, int4, q16, q8 or q8w16.  [default: by target]")
+    ] = None,
+    max_loss: Annotated[
+        float | None,
+        typer.Option(metavar="BUDGET", help="KL divergence, or relative RMS error, that quantizing may cost."),
+    ] = None,
+    io: Annotated[
+        str | None, typer.Option(metavar="model|quantized", help="The model's own input and output types, or integers.")
+    ] = None,
+    export_qdq: Annotated[Path | None, typer.Option(metavar="OUT.onnx", help="Also write the quantized model.")] = None,
     arch: Annotated[Path | None, typer.Option(metavar="FILE", help="Replace the target's architecture file.")] = None,
     dump_ir: Annotated[bool, typer.Option("--dump-ir", help="Write the IR after every pass to DIR/ir.")] = False,
     reference_kernels: Annotated[
@@ -71,17 +88,26 @@ def _compile(
 ) -> None:
     """Compile a model to a C project. The word `compile` may be left out."""
     from alohac.compiler import compile
+    from alohac.folder import write_atomically
 
+    _refuse_to_overwrite("--export-qdq", export_qdq, model, calibrate)
     build = compile(
         model,
         target=target,
         name=name,
         shape=_shapes(shape),
+        calibrate=calibrate,
+        precision=precision,
+        max_loss=max_loss,
+        io=io,
         arch=arch,
         dump_ir=dump_ir,
         reference_kernels=reference_kernels,
     )
+    exported = build.to_qdq().SerializeToString() if export_qdq else b""
     build.save(output)
+    if export_qdq:
+        write_atomically(export_qdq, exported)
     where = shlex.quote(str(output))
     print(f"{build.summary()}\n\nNext: make -C {where} check    or    alohac bench {where}")
 
@@ -95,8 +121,7 @@ def _run(
     """Build a project and run it on samples."""
     from alohac.running import run_project, save_arrays
 
-    if output.is_dir() or (output.exists() and data.exists() and output.samefile(data)):
-        raise InputError(f"-o {output} is a folder or the data itself; name a new file")
+    _refuse_to_overwrite("-o", output, data)
     arrays = run_project(project, data)
     save_arrays(arrays, output)
     print(f"{output}: " + ", ".join(f"{name!r} {list(array.shape)}" for name, array in arrays.items()))

@@ -5,13 +5,17 @@ from pathlib import Path
 from alohac import folder
 from alohac.backends.emit.project import Project, make_project
 from alohac.build import Build
+from alohac.data import DataSource, Input, load_data
 from alohac.ir import text
 from alohac.ir.module import Module
 from alohac.ir.text import weights
 from alohac.ir.text.printer import print_module
 from alohac.ir.verify import verify
-from alohac.passes.pipeline import pipeline, remaining_passes, run_passes
-from alohac.settings import backend_of, given_options, with_options
+from alohac.passes.pipeline import QUANTIZE, pipeline, remaining_passes, run_passes
+from alohac.passes.quantize.calibrate import Calibration
+from alohac.passes.quantize.marks import is_quantized
+from alohac.progress import progress_bars
+from alohac.settings import backend_of, calibrated_precision, given_options, with_options
 from alohac.sources import ModelSource, Shapes, load_source
 
 
@@ -37,31 +41,45 @@ def compile(
     target: str | None = None,
     name: str | None = None,
     shape: Shapes | None = None,
+    calibrate: DataSource | None = None,
+    precision: str | None = None,
+    max_loss: float | None = None,
+    io: str | None = None,
     arch: str | Path | None = None,
     dump_ir: bool = False,
     reference_kernels: bool = False,
 ) -> Build:
     """Compiles an ONNX file, a `ModelProto` or an `.air` file. The options are those of the command line."""
-    options = given_options(target, name, arch, reference_kernels)
+    options = given_options(
+        target=target, name=name, arch=arch, precision=precision, io=io, reference_kernels=reference_kernels
+    )
     source = load_source(model, shape)
-    module, original = with_options(source.module, options), source.onnx_bytes
+    module, original = with_options(source.module, options, restart=calibrate is not None), source.onnx_bytes
     del source  # so that each pass can free the weights that it replaces
     backend = backend_of(module)
     verify(module, backend)
+    wanted = calibrated_precision(backend, options.get("precision"), calibrate is not None, max_loss)
 
     dumps, stages = _TextFolder("ir"), ["import", *(step.name for step in pipeline(backend))]
-    passes = remaining_passes(module, backend)
+    calibration = marked = None
     if dump_ir:
         dumps.add(f"{stages.index(module.stage):02}-{module.stage}{text.SUFFIX}", module)
-    for step, result in run_passes(module, passes, backend):
-        module = result
-        if dump_ir:
-            dumps.add(f"{stages.index(step.name):02}-{step.name}{text.SUFFIX}", module)
+    with progress_bars(wanted is not None) as progress:
+        if wanted and calibrate is not None:
+            samples = load_data(calibrate, list(map(Input.of, module.graph.inputs)))
+            calibration = Calibration(samples, wanted, max_loss, progress)
+        for step, result in run_passes(module, remaining_passes(module, backend, calibration), backend):
+            module = result
+            if step.name == QUANTIZE and is_quantized(module.graph):
+                marked = module.graph
+            if dump_ir:
+                dumps.add(f"{stages.index(step.name):02}-{step.name}{text.SUFFIX}", module)
 
     project = make_project(module.options["name"], module, backend)
+    manifest = project.manifest | ({"quantization": calibration.report} if calibration else {})
     kept = _TextFolder(folder.SOURCE)
     kept.add(folder.FINAL_IR, module)
     files = project.files | dumps.files() | kept.files()
     if original:
         files[f"{folder.SOURCE}/{folder.ORIGINAL}"] = original
-    return Build(Project(files, project.manifest))
+    return Build(Project(files, manifest), marked)

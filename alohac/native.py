@@ -14,6 +14,7 @@ import numpy.typing as npt
 
 from alohac import folder, toolchain
 from alohac.backends.emit.project import Project
+from alohac.data.dataset import described_ports
 from alohac.ir.errors import ConstraintError, InputError
 from alohac.ir.types import Array
 
@@ -30,7 +31,8 @@ class LoadedModel:
             library = ctypes.CDLL(f"{directory}/lib{name}.so")
         storage = np.zeros(manifest["arena_bytes"] + manifest["arena_align"], np.uint8)
         self._arena = storage[-storage.ctypes.data % manifest["arena_align"] :]
-        self._names = [port["name"] for port in manifest["inputs"]]
+        self._ports = described_ports(manifest, "inputs")
+        self._names = [port.name for port in self._ports]
         self.inputs, self.outputs = (tuple(map(self._view, manifest[side])) for side in ("inputs", "outputs"))
         pointers = [ctypes.c_void_p(array.ctypes.data) for array in (self._arena, *self.inputs, *self.outputs)]
         if library[f"{name}_init"](pointers[0]):
@@ -54,21 +56,10 @@ class LoadedModel:
                 raise InputError(f"the model takes {len(self._names)} input(s): {', '.join(map(repr, self._names))}")
             inputs = [*inputs, *(named[name] for name in self._names[len(inputs) :])]
         with self._lock:
-            for name, view, given in zip(self._names, self.inputs, inputs, strict=True):
+            for port, view, given in zip(self._ports, self.inputs, inputs, strict=True):
                 array = np.asarray(given)
                 if array.shape != view.shape and (1, *array.shape) != view.shape:
-                    raise InputError(f"input {name!r} has the shape {list(view.shape)}, not {list(array.shape)}")
-                view[...] = array if array.dtype == view.dtype else cast_input(array, view.dtype, f"input {name!r}")
+                    raise InputError(f"input {port.name!r} has the shape {list(view.shape)}, not {list(array.shape)}")
+                view[...] = port.converted(array)
             self.run()
             return tuple([view.copy() for view in self.outputs])
-
-
-def cast_input(array: Array, dtype: np.dtype[Any], what: str) -> Array:
-    """Refuses a cast to integers that would change a value."""
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{what} must hold numbers, not {array.dtype}")
-    with np.errstate(invalid="ignore", over="ignore"):
-        result = array.astype(dtype, copy=False)
-    if dtype.kind != "f" and result is not array and not np.array_equal(result, array):
-        raise InputError(f"{what} takes {dtype}, which cannot hold {array[result != array].flat[0]}")
-    return result

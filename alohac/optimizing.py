@@ -15,7 +15,7 @@ from alohac.sources import Shapes, load_source
 
 
 def optimize(path: Path, names: Sequence[str], target: str | None, shapes: Shapes) -> Module:
-    module = with_options(load_source(path, shapes).module, given_options(target, None, None))
+    module = with_options(load_source(path, shapes).module, given_options(target=target))
     backend = backend_of(module)
     verify(module, backend)
     known = {step.name: step for step in pipeline(backend)}

@@ -8,13 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from alohac import folder, toolchain
-from alohac.backends.emit.manifest import Manifest
 from alohac.data import load_data
+from alohac.data.dataset import described_ports
 from alohac.ir.types import Array, TensorType
-
-
-def port_types(manifest: Manifest, side: str) -> list[tuple[str, TensorType]]:
-    return [(port["name"], TensorType(tuple(port["shape"]), np.dtype(port["dtype"]))) for port in manifest[side]]
 
 
 def run_samples(
@@ -35,8 +31,8 @@ def run_samples(
 def run_project(project: Path, data: Path) -> dict[str, Array]:
     """Each output under its name, as [samples, *shape]."""
     manifest = folder.read_manifest(project)
-    samples = load_data(data, dict(port_types(manifest, "inputs")))
-    names, types = zip(*port_types(manifest, "outputs"), strict=True)
+    samples = load_data(data, described_ports(manifest, "inputs"))
+    names, types = zip(*((port.name, port.type) for port in described_ports(manifest, "outputs")), strict=True)
     with toolchain.built_copy(project, "obj/runner") as copy:
         results = list(run_samples(copy / "obj/runner", samples, types))
     return {name: np.stack(arrays) for name, arrays in zip(names, zip(*results, strict=True), strict=True)}

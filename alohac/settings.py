@@ -1,5 +1,6 @@
 """The options of a compile that the IR records, so that a dump can be resumed and a project verified."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from alohac.backends.backend import Backend
@@ -7,13 +8,27 @@ from alohac.backends.emit.project import check_name
 from alohac.backends.registry import find_target
 from alohac.ir.architecture import load_architecture, parse_architecture
 from alohac.ir.documents import read_text
+from alohac.ir.errors import InputError
 from alohac.ir.module import IMPORTED, Module
+from alohac.passes.quantize.scheme import SCHEMES
 
-DEFAULTS = {"target": "c", "name": "model"}
+DEFAULTS = {"target": "c", "name": "model", "io": "model"}
+
+
+def _one_of(flag: str, value: str, choices: Collection[str]) -> str:
+    if value.lower() not in choices:
+        raise InputError(f"--{flag} takes {', '.join(choices)}, not {value!r}")
+    return value.lower()
 
 
 def given_options(
-    target: str | None, name: str | None, arch: str | Path | None, reference_kernels: bool = False
+    *,
+    target: str | None = None,
+    name: str | None = None,
+    arch: str | Path | None = None,
+    precision: str | None = None,
+    io: str | None = None,
+    reference_kernels: bool = False,
 ) -> dict[str, str]:
     """Those that the user gave, checked before any slow work starts."""
     options = {}
@@ -24,20 +39,24 @@ def given_options(
     if arch is not None:
         options["arch"] = read_text(Path(arch))
         parse_architecture(options["arch"], str(arch))
+    if precision is not None:
+        options["precision"] = _one_of("precision", precision, ["float32", *SCHEMES])
+    if io is not None:
+        options["io"] = _one_of("io", io, ["model", "quantized"])
     if reference_kernels:
         options["kernels"] = "reference"
     check_name((DEFAULTS | options)["name"])
     return options
 
 
-def with_options(module: Module, given: dict[str, str]) -> Module:
+def with_options(module: Module, given: dict[str, str], restart: bool = False) -> Module:
     """Passes that have run for one target run again for another."""
     stored = DEFAULTS | module.options
     if given.get("target", stored["target"]) != stored["target"]:
         stored.pop("arch", None)
     options = stored | given
     check_name(options["name"])
-    if {**options, "name": ""} == {**DEFAULTS, **module.options, "name": ""}:
+    if not restart and {**options, "name": ""} == {**DEFAULTS, **module.options, "name": ""}:
         return Module(module.graph, module.schedule, options, module.stage)
     return Module(module.graph, None, options, IMPORTED)
 
@@ -50,3 +69,19 @@ def backend_of(module: Module) -> Backend:
     else:
         architecture = load_architecture(entry.architecture)
     return entry.create(entry.name, architecture, options.get("kernels") == "reference")
+
+
+def calibrated_precision(backend: Backend, given: str | None, has_data: bool, max_loss: float | None) -> str | None:
+    """The precision to quantize to, or None if nothing is to be calibrated."""
+    if not has_data:
+        if given in SCHEMES or max_loss is not None:
+            flag = f"--precision {given}" if given in SCHEMES else "--max-loss"
+            raise InputError(f"{flag} needs samples: add --calibrate DATA (a quantized model needs neither)")
+        return None
+    if given == "float32":
+        raise InputError("--calibrate quantizes, so it does not go with --precision float32")
+    if given and given not in backend.precisions:
+        raise InputError(f"the target {backend.name} takes --precision {', '.join(backend.precisions)}, not {given}")
+    if max_loss is not None and not max_loss > 0:
+        raise InputError(f"--max-loss must be above 0, not {max_loss}")
+    return given or backend.precisions[0]

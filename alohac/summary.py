@@ -1,11 +1,12 @@
 """Plain text for the terminal: tables, and the summary of a compile."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from alohac.backends.emit.manifest import Manifest
 
-_MAX_NAME = 60
+_MAX_NAME = 48
+_MAX_LISTED = 8
 
 
 def printable(name: str) -> str:
@@ -42,4 +43,48 @@ def summarize(manifest: Manifest) -> str:
         lines.append(f"  {printable(core)}: {count} step(s) in {precision}{share}")
     reasons = Counter(step["cpu_reason"] for step in steps if "cpu_reason" in step)
     lines += [f"  {count} layer(s) stay on the CPU: {reason}" for reason, count in reasons.items()]
-    return "\n".join(lines)
+    report = manifest.get("quantization")
+    converts = any(step["op"] == "reduce" and step["float"] for step in steps)
+    if scales_at_run_time := converts and not report and any(step["accelerated"] for step in steps):
+        lines.append("  with --calibrate DATA, tensors stay 16-bit between layers, and the CPU does not rescale them")
+    if report or (manifest["integer_macs"] and not scales_at_run_time):
+        lines += _integer_lines(manifest)
+    return "\n".join([*_layer_table(report), *lines] if report else lines)
+
+
+def _integer_lines(manifest: Manifest) -> Iterator[str]:
+    weights = Counter[int]()
+    for step in manifest["steps"]:
+        weights[step.get("weight_bits", 0)] += step.get("weights", 0)
+    if total := weights.total():
+        yield "weights  " + ", ".join(
+            f"{count / total:.1%} {bits}-bit" for bits, count in sorted(weights.items()) if count
+        )
+    floats = [f"{step['op']} {printable(step['name'])!r}" for step in manifest["steps"] if step["float"]]
+    if floats:
+        more = f", and {len(floats) - _MAX_LISTED} more" if len(floats) > _MAX_LISTED else ""
+        yield f"in float {', '.join(floats[:_MAX_LISTED])}{more}"
+    for side in ("input", "output"):
+        for port in manifest[f"{side}s"]:
+            if "scale" in port:
+                meaning = f"real = (q {-port['zero_point']:+}) * {port['scale']}"
+                yield f"{side:<9}{printable(port['name'])!r} is {port['dtype']}: {meaning}"
+    if report := manifest.get("quantization"):
+        samples = f"{report['held_out']} held-out samples" if report["held_out"] else "the one calibration sample"
+        yield f"loss     {report['loss']:.2g} ({report['metric']}) on {samples}; the budget is {report['max_loss']:g}"
+
+
+def _layer_table(report: Manifest) -> list[str]:
+    rows = [
+        (
+            layer["op"],
+            layer.get("weights", ""),
+            layer["format"],
+            f"{layer['snr_db']:.1f}",
+            f"{layer['saturation']:.2%}",
+            "raised" * layer["raised"],
+            printable(layer["name"]),
+        )
+        for layer in report["layers"]
+    ]
+    return [table(("op", "weights", "result", ">SNR, dB", ">saturated", "", "name"), rows), ""]

@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from alohac.backends.emit.unit import Unit
 from alohac.backends.kernel import Kernel
 from alohac.backends.kernels.cpu import cpu_kernels
+from alohac.backends.kernels.fit import fit_layers
 from alohac.backends.kernels.isa import InstructionSet
 from alohac.ir.architecture import Architecture
 from alohac.ir.graph import Node
 from alohac.ir.target import Pass
+from alohac.ir.types import I8, U8
+from alohac.passes.pipeline import graph_pass
+from alohac.passes.quantize.integerize import integerize
+from alohac.passes.quantize.scheme import SCHEMES
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,8 @@ class Platform:
 class Backend:
     """A CPU. A platform with accelerators puts its own kernels and passes in front."""
 
-    lowering: Sequence[Pass] = ()
+    precisions: Sequence[str] = tuple(SCHEMES)
+    on_engine: Callable[[Node], bool] | None = None
 
     def __init__(self, name: str, architecture: Architecture, isa: InstructionSet, reference: bool) -> None:
         self.name = name
@@ -42,6 +49,12 @@ class Backend:
         self.isa = isa
         self.alignment = max(8, 4 * isa.lanes)
         self.kernels: list[Kernel] = cpu_kernels(architecture.cpu, None if reference else isa)
+        # Where no dot product asks for unsigned bytes, a tensor takes the type in which it needs no zero point.
+        byte_types = [dot.x for dot in isa.dots if dot.x.itemsize == 1] or [I8, U8]
+        self.lowering: list[Pass] = [
+            graph_pass("integerize", "compute in integers between the conversions", partial(integerize, byte_types)),
+            graph_pass("fit-layers", "convert and pad inputs for the dot products", partial(fit_layers, isa)),
+        ]
 
     def reserved_bytes(self, memory: str) -> int:
         return 0
@@ -55,10 +68,9 @@ class Backend:
 
     def platform(self, unit: Unit) -> Platform:
         """Called once, after every step has been emitted."""
-        if self.isa.probe is None:
-            return Platform()
-        header, function = self.isa.probe
-        return Platform(headers=[header], init=[f"if (!{function}()) return 1;"])
+        probes = [probe for probe in (self.isa.probe, *unit.probes) if probe]
+        headers = list(dict.fromkeys(header for header, _ in probes))
+        return Platform(headers=headers, init=[f"if (!{function}()) return 1;" for _, function in probes])
 
 
 @dataclass(frozen=True)

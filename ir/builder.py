@@ -20,7 +20,7 @@ class Builder:
 
     def emit(self, op: Op, *inputs: Value, label: str | None = None) -> tuple[Value, ...]:
         node = Node(op, inputs, self.label if label is None else label)
-        if all(value.is_constant for value in inputs):
+        if op.folds and all(value.is_constant for value in inputs):
             return tuple(map(constant, evaluate_node(node, [value.array for value in inputs])))
         self.append(node)
         return node.outputs

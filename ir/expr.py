@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from alohac.ir.errors import require
 from alohac.ir.functions import FUNCTIONS
-from alohac.ir.types import DTYPE_NAMES, F32, Array, DType
+from alohac.ir.types import DTYPE_NAMES, F32, I32, Array, DType, Ints
 
 
 class Expr(ABC):
@@ -26,6 +27,10 @@ class Expr(ABC):
         """This expression with `operands[i]` in place of `$i`."""
         return self.map_terms(lambda term: operands[term.index] if isinstance(term, Operand) else term)
 
+    def of(self, x: "Expr") -> "Expr":
+        """This function of one operand, applied to `x`."""
+        return self.substitute([x])
+
     def walk(self) -> Iterator["Expr"]:
         """Every term, arguments before their call."""
         yield self
@@ -41,6 +46,12 @@ class Expr(ABC):
 
     def __truediv__(self, other: "Expr | float") -> "Expr":
         return call("div", self, other)
+
+    def __lshift__(self, count: int) -> "Expr":
+        return call("shift_left", self, integer(count)) if count else self
+
+    def __rshift__(self, count: int) -> "Expr":
+        return call("shift_right", self, integer(count)) if count else self
 
 
 @dataclass(frozen=True)
@@ -99,6 +110,55 @@ class Call(Expr):
 
     def __str__(self) -> str:
         return f"{self.function}({', '.join(map(str, self.arguments))})"
+
+
+@dataclass(frozen=True)
+class Lookup(Expr):
+    """Reads a table of 16-bit entries at an int32 `index`, which is clamped to the table.
+
+    The low `fraction_bits` of the index interpolate between two entries, rounding half up.
+    """
+
+    index: Expr
+    fraction_bits: int
+    table: Ints
+
+    def __post_init__(self) -> None:
+        fits = len(self.table) > 1 and min(self.table) >= -32768 and max(self.table) <= 32767
+        require(fits and 0 <= self.fraction_bits <= 14, "a lookup takes 16-bit entries and 0 to 14 fraction bits")
+        require(self.last_index < 2**31, "the table of a lookup is too long")
+
+    @property
+    def last_index(self) -> int:
+        return len(self.table) - 1 << self.fraction_bits
+
+    @cached_property
+    def entries(self) -> Array:
+        """The last entry is there twice, so that every entry has a neighbour."""
+        return np.array(self.table + self.table[-1:], np.int16)
+
+    def infer(self, operands: Sequence[DType]) -> DType:
+        require(self.index.infer(operands) == I32, "the index of a lookup must be i32")
+        return I32
+
+    def evaluate(self, operands: Sequence[Array]) -> Array:
+        index, bits = np.clip(self.index.evaluate(operands), 0, self.last_index), self.fraction_bits
+        below, above = (self.entries[(index >> bits) + step].astype(I32) for step in (0, 1))
+        return np.asarray(below + ((above - below) * (index & (1 << bits) - 1) + (1 << bits >> 1) >> bits))
+
+    def map_terms(self, change: Callable[[Expr], Expr]) -> Expr:
+        return change(replace(self, index=self.index.map_terms(change)))
+
+    def walk(self) -> Iterator[Expr]:
+        yield from self.index.walk()
+        yield self
+
+    def __str__(self) -> str:
+        return f"lookup({self.index}, {self.fraction_bits}, [{','.join(map(str, self.table))}])"
+
+
+def integer(value: int) -> Expr:
+    return Literal(value, I32)
 
 
 def call(function: str, *arguments: Expr | float) -> Expr:

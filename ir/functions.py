@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from alohac.ir.errors import require
-from alohac.ir.types import BOOL, DTYPE_NAMES, DTYPES, Array, DType
+from alohac.ir.types import BOOL, DTYPE_NAMES, DTYPES, I32, I64, Array, DType
 
 FLOATS, NUMBERS, ANY = "f", "fiu", "fiub"
 
@@ -20,11 +20,13 @@ class Function:
     evaluate: Callable[..., Array]
     result: DType | None = None  # the arguments' type if None
     conditions: int = 0  # leading bool arguments
+    only: DType | None = None  # the one type that it takes
 
     def infer(self, name: str, arguments: Sequence[DType]) -> DType:
         require(len(arguments) == self.arity, f"{name} takes {self.arity} arguments")
         conditions, values = arguments[: self.conditions], arguments[self.conditions :]
-        if set(conditions) - {BOOL} or len(set(values)) != 1 or values[0].kind not in self.kinds:
+        expected = values[0] if self.only is None else self.only
+        if set(conditions) - {BOOL} or set(values) != {expected} or expected.kind not in self.kinds:
             require(False, f"{name} does not take ({', '.join(DTYPE_NAMES[dtype] for dtype in arguments)})")
         return values[0] if self.result is None else self.result
 
@@ -61,6 +63,9 @@ FUNCTIONS: dict[str, Function] = {
     "max": Function(2, NUMBERS, np.maximum),
     "neg": Function(1, NUMBERS, np.negative),
     "abs": Function(1, NUMBERS, np.abs),
+    "mul_high": Function(2, NUMBERS, lambda a, b: (a.astype(I64) * b >> 32).astype(I32), only=I32),
+    "shift_left": Function(2, NUMBERS, lambda a, count: a << (count & 31), only=I32),
+    "shift_right": Function(2, NUMBERS, lambda a, count: a >> (count & 31), only=I32),
     "pow": Function(2, FLOATS, np.power),
     "sqrt": Function(1, FLOATS, np.sqrt),
     "exp": Function(1, FLOATS, np.exp),

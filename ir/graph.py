@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
+from alohac.ir.formats import Format
 from alohac.ir.op import Op
 from alohac.ir.types import Array, DType, Ints, TensorType
 
@@ -75,6 +76,7 @@ class Port:
 
     name: str
     value: Value
+    format: Format | None = None  # what its integers mean, if they are quantized
 
 
 @dataclass(frozen=True)

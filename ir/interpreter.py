@@ -27,9 +27,12 @@ def interpret(module: Module, inputs: Sequence[Array]) -> list[Array]:
 
 
 def interpret_graph(
-    graph: Graph, inputs: Sequence[Array], observe: Callable[[Value, Array], None] | None = None
+    graph: Graph,
+    inputs: Sequence[Array],
+    observe: Callable[[Value, Array], None] | None = None,
+    before: Callable[[Node, Sequence[Array]], None] | None = None,
 ) -> list[Array]:
-    """`observe` sees every input and result. Each is dropped after its last use."""
+    """`observe` sees every input and result, and `before` each node with its operands. Each tensor is dropped after its last use."""
     arrays = _bind(graph, inputs)
     last_reader: dict[Value, Node | None] = {value: node for node in graph.nodes for value in node.inputs}
     last_reader.update({port.value: None for port in graph.outputs})
@@ -37,7 +40,10 @@ def interpret_graph(
         for value, array in arrays.items():
             observe(value, array)
     for node in graph.nodes:
-        results = evaluate_node(node, [arrays.get(value, value.data) for value in node.inputs])  # type: ignore[misc]
+        operands = [value.array if value.is_constant else arrays[value] for value in node.inputs]
+        if before:
+            before(node, operands)
+        results = evaluate_node(node, operands)
         for value, array in zip(node.outputs, results, strict=True):
             arrays[value] = array
             if observe:

@@ -18,6 +18,7 @@ class Op(ABC):
     """An operator with its attributes. A subclass with a `name` registers itself for the text form."""
 
     name: ClassVar[str]
+    folds: ClassVar[bool] = True  # whether constant operands make it a constant
     layout_operands: ClassVar[slice] = slice(None)  # those whose axes are the result's axes
 
     def __init_subclass__(cls) -> None:

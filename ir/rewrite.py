@@ -15,6 +15,8 @@ OpT = TypeVar("OpT", bound=Op)
 class Rewriter(Builder):
     """A builder that knows how often each value is used, counting nodes that are still to come."""
 
+    original: Node  # the current node as it stands in the graph that is being rewritten
+
     def __init__(self) -> None:
         super().__init__()
         self.uses: Counter[Value] = Counter()
@@ -58,7 +60,7 @@ def rewrite(graph: Graph, *rules: Rule) -> Graph:
     for old in graph.nodes:
         inputs = tuple(renamed.get(value, value) for value in old.inputs)
         node = old if inputs == old.inputs else Node(old.op, inputs, old.label)
-        rewriter.label = node.label
+        rewriter.label, rewriter.original = node.label, old
         rewriter.uses.update({new: old_uses[was] for was, new in zip(old.outputs, node.outputs, strict=True)})
         answer = next((found for rule in rules if (found := rule(node, rewriter)) is not None), None)
         if answer is None:

@@ -60,6 +60,10 @@ class Target(Protocol):
         """Passes that turn the simplified graph into what the target's cores accept."""
 
     @property
+    def on_engine(self) -> Callable[[Node], bool] | None:
+        """If the target has a fixed-point engine, whether that will take a layer."""
+
+    @property
     def alignment(self) -> int:
         """Of every buffer, in bytes."""
 

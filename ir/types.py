@@ -19,7 +19,7 @@ DTYPES: dict[str, DType] = {
     **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
 }
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
-BOOL, F32, I8, I16, I32, I64 = (DTYPES[name] for name in ("bool", "f32", "i8", "i16", "i32", "i64"))
+BOOL, F32, U8, I8, I16, I32, I64 = (DTYPES[name] for name in ("bool", "f32", "u8", "i8", "i16", "i32", "i64"))
 
 # Generated code indexes with `int`.
 MAX_TENSOR_BYTES = 2**31 - 1
@@ -75,6 +75,25 @@ def broadcast_strides(shape: Ints, to: Ints) -> Ints:
     """The strides with which a dense `shape` is read as `to`: 0 along each repeated axis."""
     shape = (1,) * (len(to) - len(shape)) + shape
     return tuple(stride * (size != 1) for size, stride in zip(shape, dense_strides(shape), strict=True))
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    bits = 8 * dtype.itemsize
+    return (0, 2**bits - 1) if dtype.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether it is an integer type of 8 or 16 bits. Sums of these have 32."""
+    return dtype.kind in "iu" and dtype.itemsize <= 2
+
+
+def sum_type(dtype: DType) -> DType:
+    return I32 if is_narrow(dtype) else dtype
+
+
+def wrapped(array: Array, dtype: DType) -> Array:
+    """Integer sums are taken in float64, which is exact and has a fast matrix product, and then wrap as in C."""
+    return array.astype(dtype, copy=False) if dtype.kind == "f" else array.astype(I64).astype(dtype)
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -18,7 +18,7 @@ def fold_constants(graph: Graph) -> Graph:
 
 
 def fold_constant_node(node: Node, b: Rewriter) -> Sequence[Value] | None:
-    return b.emit(node.op, *node.inputs) if all(value.is_constant for value in node.inputs) else None
+    return b.emit(node.op, *node.inputs) if node.op.folds and all(v.is_constant for v in node.inputs) else None
 
 
 def remove_dead_code(graph: Graph) -> Graph:

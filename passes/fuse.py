@@ -1,7 +1,8 @@
 """Fusion: padding into windows, and elementwise operators into each other and into layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from alohac.ir.expr import Expr, Operand
 from alohac.ir.graph import Graph, Node, Value
@@ -30,7 +31,7 @@ def _fuse_pad(node: Node, b: Rewriter) -> Value | None:
     if any((pad.before[0], pad.before[-1], pad.after[0], pad.after[-1])):
         return None
     more = pad.before[1:-1] + pad.after[1:-1]
-    if pad.fill != (-float("inf") if isinstance(op, Pool) and op.kind == "max" else 0):
+    if pad.fill != (op.zero_point if isinstance(op, Conv) else -float("inf") if op.kind == "max" else 0):
         return None
     if isinstance(op, Pool) and op.kind == "mean":
         op = replace(op, counted_pads=_added(op.counted_pads, more))
@@ -51,8 +52,13 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
                 return fused.output
         return None
 
-    # The second sweep finds maps like x * sigmoid(x), whose operand had two readers during the first.
-    return rewrite(rewrite(rewrite(graph, _fuse_maps), _fuse_maps), into_layer)
+    return rewrite(fuse_maps(graph), into_layer)
+
+
+def fuse_maps(graph: Graph, allowed: Callable[[Expr, Sequence[Value]], bool] = lambda expr, inputs: True) -> Graph:
+    """The second sweep finds maps like x * sigmoid(x), whose operand had two readers during the first."""
+    rule = partial(_fuse_maps, allowed)
+    return rewrite(rewrite(graph, rule), rule)
 
 
 def _is_small(expr: Expr) -> bool:
@@ -74,7 +80,7 @@ class _Operands:
         return expr.substitute([self.terms[value] for value in inputs])
 
 
-def _fuse_maps(node: Node, b: Rewriter) -> Value | None:
+def _fuse_maps(allowed: Callable[[Expr, Sequence[Value]], bool], node: Node, b: Rewriter) -> Value | None:
     if not isinstance(node.op, Map):
         return None
     op, inputs = node.op, node.inputs
@@ -87,7 +93,7 @@ def _fuse_maps(node: Node, b: Rewriter) -> Value | None:
         if found and value.shape == node.output.shape:
             operands = _Operands()
             operands.terms[value] = operands.bind(found[1].expr, found[0].inputs)
-            if _is_small(expr := operands.bind(op.expr, inputs)):
+            if _is_small(expr := operands.bind(op.expr, inputs)) and allowed(expr, operands.values):
                 op, inputs = Map(expr), tuple(operands.values)
     return None if op is node.op else b.apply(op, *inputs)
 

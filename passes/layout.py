@@ -11,7 +11,7 @@ from alohac.ir.graph import Graph, Node, Value, constant
 from alohac.ir.ops import Conv, Dense, Reshape, Transpose
 from alohac.ir.ops.movement import inverse, permuted
 from alohac.ir.rewrite import Rewriter, made_by, rewrite
-from alohac.ir.types import Ints
+from alohac.ir.types import F32, Ints
 from alohac.passes.cleanup import share_common_subexpressions
 from alohac.passes.simplify import drop_identity, merge_reshapes, merge_transposes, moves_nothing
 
@@ -81,6 +81,6 @@ def _read_planar(node: Node, b: Rewriter) -> Value | None:
     if not (isinstance(op, Conv) and op.groups == 1 and not op.planar and x.shape[-1] <= MAX_PLANAR_CHANNELS):
         return None
     found = made_by(x, Transpose)
-    if found and found[1].perm == (0, *range(2, x.type.rank), 1):
+    if found and x.dtype == F32 and found[1].perm == (0, *range(2, x.type.rank), 1):
         return b.apply(replace(op, planar=True), found[0].inputs[0], *node.inputs[1:])
     return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from alohac.ir.errors import InputError, IRError
 from alohac.ir.graph import Graph
@@ -9,6 +10,10 @@ from alohac.ir.module import IMPORTED, Module
 from alohac.ir.target import Pass, Target
 from alohac.ir.verify import verify
 from alohac.passes import cleanup, fold_bn, fuse, layout, memory, scheduling, simplify
+from alohac.passes.quantize.calibrate import Calibration
+from alohac.passes.quantize.stage import quantize
+
+QUANTIZE = "quantize"
 
 
 def graph_pass(name: str, summary: str, change: Callable[[Graph], Graph]) -> Pass:
@@ -41,12 +46,13 @@ def simplified(graph: Graph) -> Graph:
     return graph
 
 
-def pipeline(target: Target) -> list[Pass]:
-    return [*(graph_pass(*entry) for entry in _SIMPLIFICATION), *target.lowering, *_SCHEDULING]
+def pipeline(target: Target, calibration: Calibration | None = None) -> list[Pass]:
+    marking = Pass(QUANTIZE, "mark the formats of tensors and weights", partial(quantize, calibration))
+    return [*(graph_pass(*entry) for entry in _SIMPLIFICATION), marking, *target.lowering, *_SCHEDULING]
 
 
-def remaining_passes(module: Module, target: Target) -> list[Pass]:
-    passes = pipeline(target)
+def remaining_passes(module: Module, target: Target, calibration: Calibration | None = None) -> list[Pass]:
+    passes = pipeline(target, calibration)
     names = [IMPORTED, *(step.name for step in passes)]
     if module.stage not in names:
         raise InputError(f"the IR is at stage {module.stage!r}, but {target.name} has only: {', '.join(names)}")

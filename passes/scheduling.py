@@ -1,19 +1,22 @@
 """Turns a graph into steps: chooses kernels, finds views, and waits for jobs as late as it can."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from alohac.ir.errors import InputError
 from alohac.ir.graph import Graph, Node, Port, Value
 from alohac.ir.module import Module
 from alohac.ir.ops import Movement, Reshape
+from alohac.ir.rewrite import Rewriter, rewrite
 from alohac.ir.schedule import ARENA, Buffer, Place, Run, Schedule, Wait
 from alohac.ir.target import Kernel, Target, choose_kernel
 from alohac.ir.verify import copies_are_in_place
 
 
 def schedule(module: Module, target: Target) -> Module:
-    graph = _with_own_outputs(module.graph, target)
+    graph = _with_own_outputs(rewrite(module.graph, partial(_with_reachable_inputs, target)), target)
     kernels = _choose_kernels(graph, target)
     places = _Placer(graph, kernels).places()
     steps: list[Run | Wait] = []
@@ -34,6 +37,16 @@ def schedule(module: Module, target: Target) -> Module:
             in_flight.append(run)
     steps += map(Wait, in_flight)
     return replace(module, graph=graph, schedule=Schedule(tuple(steps), places))
+
+
+def _with_reachable_inputs(target: Target, node: Node, b: Rewriter) -> Sequence[Value] | None:
+    """A kernel that reaches only its own memory gets a copy of the caller's tensors."""
+    given = [value.producer is None and not value.is_constant for value in node.inputs]
+    if not (any(given) and (kernel := choose_kernel(target, node)) and kernel.memory):
+        return None
+    return b.emit(
+        node.op, *(b.apply(Reshape(x.shape), x) if copied else x for x, copied in zip(node.inputs, given, strict=True))
+    )
 
 
 def _with_own_outputs(graph: Graph, target: Target) -> Graph:

@@ -5,10 +5,18 @@ from alohac.ir.graph import Graph, Node, Value
 from alohac.ir.ops import Broadcast, Map, Movement, Pool, Reduce, Reshape, Transpose
 from alohac.ir.ops.movement import permuted
 from alohac.ir.rewrite import Rewriter, made_by, rewrite
+from alohac.passes.quantize.marks import pair_conversions
 
 
 def simplify(graph: Graph) -> Graph:
-    return rewrite(graph, drop_identity, merge_reshapes, merge_transposes, _skip_broadcast, _whole_window_pool)
+    return rewrite(
+        rewrite(graph, pair_conversions),
+        drop_identity,
+        merge_reshapes,
+        merge_transposes,
+        _skip_broadcast,
+        _whole_window_pool,
+    )
 
 
 def drop_identity(node: Node, b: Rewriter) -> Value | None:

@@ -1,4 +1,5 @@
-/* Compiler features that generated code uses where they exist. */
+/* What all generated code shares. It uses compiler features where they exist, and assumes two's complement
+ * integers whose right shift keeps the sign. */
 #ifndef ALOHAC_H
 #define ALOHAC_H
 
@@ -23,6 +24,13 @@
 #else
 #define ALOHAC_INTERNAL
 #endif
+
+/* Reads a table at a clamped index, whose low `bits` interpolate. The entry after the last must exist. */
+ALOHAC_INLINE int32_t alohac_lookup(const int16_t *table, int32_t index, int32_t last, int bits) {
+    index = index < 0 ? 0 : index > last ? last : index;
+    const int32_t below = table[index >> bits], above = table[(index >> bits) + 1];
+    return below + (((above - below) * (index & ((1 << bits) - 1)) + (1 << bits >> 1)) >> bits);
+}
 
 #if defined(__APPLE__)
 #define ALOHAC_ASM_BEGIN(name) ".const\n.balign 64\n.globl _" name "\n.private_extern _" name "\n_" name ":\n"

@@ -13,6 +13,7 @@ import alohac
 from alohac import running
 from alohac.backends.registry import find_target
 from alohac.backends.targets.x86 import runs_here
+from alohac.data.dataset import described_ports
 from alohac.ir.architecture import load_architecture
 
 STRICT = "-std=c99 -pedantic -Wall -Wextra -Werror"
@@ -82,7 +83,7 @@ def run_c(build, folder, samples, flags=SANITIZED):
     """Passes the self-test, and returns each sample's outputs."""
     build.save(folder)
     make(folder, f"CFLAGS={flags}", "check", "obj/runner")
-    types = [tensor for _, tensor in running.port_types(build.manifest, "outputs")]
+    types = [port.type for port in described_ports(build.manifest, "outputs")]
     return list(running.run_samples(folder / "obj/runner", samples, types))
 
 

@@ -27,6 +27,11 @@ class Index:
     def __mul__(self, factor: int) -> "Index":
         return Index(tuple((name, scale * factor) for name, scale in self.terms if factor), self.offset * factor)
 
+    def halved(self) -> "Index":
+        """Rounded down, which needs every variable to move in even steps."""
+        assert all(scale % 2 == 0 for _, scale in self.terms)
+        return Index(tuple((name, scale // 2) for name, scale in self.terms), self.offset // 2)
+
     def __str__(self) -> str:
         parts = [(name if abs(scale) == 1 else f"{name} * {abs(scale)}", scale) for name, scale in self.terms]
         if self.offset or not parts:

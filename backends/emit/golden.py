@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from alohac.ir.expr import Call, Literal, Operand
 from alohac.ir.graph import Graph, Port
 from alohac.ir.interpreter import interpret_graph
+from alohac.ir.ops import Map
 from alohac.ir.types import Array
+from alohac.passes.quantize.fixed_point import peel_clamps
 
 FLOAT_TOLERANCE = 1e-4  # of the largest magnitude in an output
 
@@ -18,16 +21,31 @@ class Golden:
     tolerances: list[float]
 
 
-def _random_input(port: Port, random: np.random.Generator) -> Array:
+def _grid_of(graph: Graph, port: Port) -> tuple[float, float, float] | None:
+    """The lowest step, the highest step and the step size to which the graph rounds an input, if it does."""
+    if port.format:
+        return port.format.low, port.format.high, 1
+    for node in graph.nodes:
+        for term in node.op.expr.walk() if isinstance(node.op, Map) and port.value in node.inputs else ():
+            match peel_clamps(term):
+                case Call("round", (Call("div", (Operand(), Literal(step))),)), low, high if high - low < 2**16:
+                    return low, high, step
+    return None
+
+
+def _random_input(graph: Graph, port: Port, random: np.random.Generator) -> Array:
     """Zeros and ones are valid indices and masks, and [0, 1) is valid for most functions."""
     value = port.value
     uniform = np.asarray(random.random(value.shape))
+    if grid := _grid_of(graph, port):
+        low, high, step = grid
+        return np.asarray(np.rint(low + uniform * (high - low)) * step).astype(value.dtype)
     return np.asarray(uniform if value.dtype.kind == "f" else uniform < 0.5).astype(value.dtype)
 
 
 def random_inputs(graph: Graph, seed: int = 0) -> list[Array]:
     random = np.random.default_rng(seed)
-    return [_random_input(port, random) for port in graph.inputs]
+    return [_random_input(graph, port, random) for port in graph.inputs]
 
 
 def finite_peak(array: Array) -> float:

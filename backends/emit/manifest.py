@@ -5,8 +5,11 @@ from typing import Any, TypeAlias
 from alohac.backends.backend import Backend
 from alohac.backends.emit.program import Program
 from alohac.ir.errors import ConstraintError
+from alohac.ir.expr import Call, Literal, Operand
 from alohac.ir.graph import Node, Port
+from alohac.ir.ops import Gather, Linear, Map, Movement
 from alohac.ir.schedule import ARENA, Run
+from alohac.ir.types import is_narrow
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
@@ -15,17 +18,45 @@ Manifest: TypeAlias = dict[str, Any]
 
 
 def precision(node: Node) -> str:
-    """The float type that a step touches, if any, or else the type of its data."""
-    floats = [value for value in (*node.inputs, *node.outputs) if value.dtype.kind == "f"]
-    return (floats or node.inputs)[0].dtype.name
+    """The type that a step multiplies in; for other steps, any float that they touch, or else that of their data."""
+    values = node.inputs[:2] if node.macs else (*node.inputs, *node.outputs)
+    floats = [value.dtype for value in values if value.dtype.kind == "f"]
+    widest = max((value.dtype for value in (values if node.macs else values[:1])), key=lambda dtype: dtype.itemsize)
+    return floats[0].name if floats else widest.name.removeprefix("u")
+
+
+def computes_in_float(node: Node) -> bool:
+    """Whether a step does more with floats than to move them, or to convert between them and integers."""
+    op, operands = node.op, node.inputs[2:] if isinstance(node.op, Linear) else node.inputs
+    if not isinstance(op, Map | Linear) or (node.macs and node.inputs[0].dtype.kind == "f"):
+        return not isinstance(op, Movement | Gather) and node.output.dtype.kind == "f"
+
+    def converts(term: Call) -> bool:
+        last = term.arguments[-1]
+        is_fixed = isinstance(last, Literal) or (isinstance(last, Operand) and operands[last.index].is_constant)
+        return term.function in ("f32", "round") or (is_fixed and term.function in ("add", "mul", "div", "min", "max"))
+
+    expr, dtypes = op.expr if isinstance(op, Map) else op.then, [value.dtype for value in operands]
+    if all(value.dtype.kind == "f" for value in (*operands, node.output)):
+        return True
+    return not all(converts(term) for term in expr.walk() if isinstance(term, Call) and term.infer(dtypes).kind == "f")
+
+
+def _weights(node: Node) -> dict[str, int]:
+    if not (node.macs and node.inputs[1].is_constant):
+        return {}
+    is_four_bit = isinstance(node.op, Linear) and node.op.four_bit and node.inputs[0].dtype.itemsize == 1
+    return {"weights": node.inputs[1].type.size, "weight_bits": 4 if is_four_bit else 8 * node.inputs[1].dtype.itemsize}
 
 
 def _port(port: Port, program: Program) -> dict[str, Any]:
     offset = program.unit.module.scheduled.places[port.value].buffer.offset
+    quantization = {"scale": port.format.scale, "zero_point": port.format.zero_point} if port.format else {}
     return {
         "name": port.name,
         "dtype": port.value.dtype.name,
         "shape": port.value.shape,
+        **quantization,
         "arena_offset": offset,
     }
 
@@ -41,6 +72,8 @@ def _step(run: Run, backend: Backend) -> dict[str, Any]:
         "precision": precision(node),
         "macs": node.macs * len(run.rows) // len(node.rows),
         "shape": node.output.shape,
+        "float": computes_in_float(node),
+        **_weights(node),
         **({"cpu_reason": reason} if reason else {}),
     }
 
@@ -63,6 +96,7 @@ def make_manifest(program: Program, backend: Backend) -> Manifest:
         "other_memory_bytes": memories,
         "weight_bytes": unit.constants.nbytes,
         "macs": graph.macs,
+        "integer_macs": sum(node.macs for node in graph.nodes if is_narrow(node.inputs[0].dtype)),
         "steps": [_step(run, backend) for run in schedule.runs],
     }
 

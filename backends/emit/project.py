@@ -16,9 +16,10 @@ from alohac.backends.emit.constants import ConstantPool
 from alohac.backends.emit.golden import make_golden
 from alohac.backends.emit.manifest import Manifest, check_limits, make_manifest
 from alohac.backends.emit.program import Program, emit_program
-from alohac.backends.emit.syntax import C_TYPES, quoted
+from alohac.backends.emit.syntax import C_TYPES, number, quoted
 from alohac.ir.errors import InputError
 from alohac.ir.module import Module
+from alohac.ir.types import F32
 
 MAX_PORTS = 120  # C guarantees 127 parameters
 _STEPS_PER_FUNCTION = 200  # beyond which compilers slow down more than in proportion
@@ -81,6 +82,8 @@ def _ports(program: Program, pool: ConstantPool) -> list[dict[str, Any]]:
                 "name": name,
                 "label": quoted(port.name),
                 "type": value.type,
+                "format": port.format,
+                "scale": port.format and number(port.format.scale, F32),
                 "c_type": c_type,
                 "parameter": f"{'const ' * name.startswith('input')}{c_type} *{name}",
                 "offset": unit.module.scheduled.places[value].buffer.offset,

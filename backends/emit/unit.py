@@ -41,6 +41,8 @@ class Unit:
         self.module = module
         self.constants = ConstantPool(name, alignment)
         self.headers: dict[str, None] = {}  # of the runtime, which the kernels include
+        self.instantiations: dict[str, None] = {}  # of the macros in those headers that define functions
+        self.probes: dict[tuple[str, str], None] = {}  # for what the kernels use beyond their instruction set
         # By memory, the tables that `model_init` copies there, with their offsets.
         self.staged: dict[str, dict[str, int]] = defaultdict(dict)
         self.staged_bytes: Counter[str] = Counter()

@@ -4,25 +4,17 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-import numpy as np
-
-from alohac.backends.emit.code import ZERO, Index, address
+from alohac.backends.emit.code import ZERO, Index
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.dialects import Vectors
-from alohac.backends.kernels.epilogue import (
-    Epilogue,
-    accumulator,
-    layer_limitation,
-    overwritable_extras,
-    start_sums,
-)
-from alohac.backends.kernels.isa import GeneratedKernel
-from alohac.backends.kernels.loops import blocks_of
+from alohac.backends.kernels.epilogue import Epilogue, accumulator, layer_limitation, overwritable_extras, start_sums
+from alohac.backends.kernels.isa import Dot, GeneratedKernel, InstructionSet
+from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.sweep import Geometry, Sweep, Tile
 from alohac.backends.kernels.tiling import matrix_tile
 from alohac.ir.graph import Node
 from alohac.ir.ops import Conv, Linear
-from alohac.ir.types import F32, Array, round_up
+from alohac.ir.types import is_narrow, round_up
 
 
 def layer_geometry(node: Node, rows: range) -> Geometry:
@@ -32,21 +24,29 @@ def layer_geometry(node: Node, rows: range) -> Geometry:
     return Geometry.of(x, node.output, (), rows)
 
 
-def padded_to_lanes(rows: Array, lanes: int) -> Array:
-    """`rows` [groups, channels, ...] with zero channels added to fill the last vector of each group."""
-    missing = round_up(rows.shape[1], lanes) - rows.shape[1]
-    return np.pad(rows, [(0, 0), (0, missing), *[(0, 0)] * (rows.ndim - 2)]) if missing else rows
+def _rows_are_contiguous(geometry: Geometry, depth: int) -> bool:
+    """Whether the `depth` channels under all the taps of a window's row lie in one piece."""
+    return geometry.channel_stride == 1 and geometry.horizontal.dilation * geometry.column_stride == depth
 
 
-def panels(weights: Array, width: int) -> Array:
-    """[groups, channels, steps] in reading order: for each block of `width` channels, step by step."""
-    groups, channels, steps = weights.shape
-    packed = np.empty((groups, channels * steps), weights.dtype)
-    for run in blocks_of(channels, width):
-        first, end = run.starts.start, run.starts[-1] + run.width
-        blocks = weights[:, first:end].reshape(groups, -1, run.width, steps)
-        packed[:, first * steps : end * steps] = blocks.swapaxes(2, 3).reshape(groups, -1)
-    return packed
+def usable_dot(isa: InstructionSet, node: Node) -> Dot | None:
+    """A dot product needs whole groups of inputs, and padding that is zero. `fit-layers` provides both."""
+    assert isinstance(node.op, Linear)
+    (x, weights), geometry = node.inputs[:2], layer_geometry(node, node.rows)
+    dot, depth = isa.dot_for(x.dtype, weights.dtype) if is_narrow(x.dtype) else None, weights.shape[-1]
+    if dot is None or dot.x != x.dtype or geometry.channel_stride != 1 or (node.op.zero_point and geometry.is_padded):
+        return None
+    whole_rows = _rows_are_contiguous(geometry, depth) and not geometry.horizontal.is_padded
+    return None if depth * (geometry.horizontal.taps if whole_rows else 1) % dot.depth else dot
+
+
+def layer_products(f: Function, isa: InstructionSet, dot: Dot | None, four_bit: bool) -> Products:
+    """Taps on padding are skipped, so a padded layer takes its zero point off each input instead of the bias."""
+    assert isinstance(f.node.op, Linear)
+    subtracted = f.node.op.zero_point if layer_geometry(f.node, f.run.rows).is_padded else 0
+    products = Products(Vectors(f.unit, isa), f.node.inputs[0].dtype, f.node.inputs[1].dtype, dot, four_bit, subtracted)
+    products.announce(f.unit)
+    return products
 
 
 @dataclass(frozen=True)
@@ -61,69 +61,68 @@ class ConvKernel(GeneratedKernel[Linear]):
         return overwritable_extras(node)
 
     def write(self, f: Function) -> str:
-        op, lanes = self.op(f.node), self.isa.lanes
+        op, lanes, (filters, bias) = self.op(f.node), self.isa.lanes, (value.array for value in f.node.inputs[1:3])
         groups = op.groups if isinstance(op, Conv) else 1
         geometry = layer_geometry(f.node, f.run.rows)
+        products = layer_products(f, self.isa, usable_dot(self.isa, f.node), op.four_bit)
         channels = geometry.outputs // groups
-        weights = padded_to_lanes(f.node.inputs[1].array.reshape(groups, channels, -1), lanes)
-        pixels, vectors = matrix_tile(self.isa, geometry.horizontal.outputs, channels, weights.shape[2])
+        weights = products.padded(filters.reshape(groups, channels, -1))
+        steps = weights.shape[2] // products.depth
+        pixels, vectors = matrix_tile(self.isa, products, geometry.horizontal.outputs, channels, steps)
 
         sweep = Sweep(f, geometry, groups)
-        f.table("weights", panels(weights, vectors * lanes))
-        f.table("bias", padded_to_lanes(f.node.inputs[2].array.reshape(groups, channels), lanes))
-        products = _Products(f, Vectors(f.unit, self.isa), sweep, geometry.inputs // groups, weights.shape[1])
+        f.table("weights", products.panels(weights, vectors * lanes))
+        f.table("bias", products.padded(products.bias(bias, filters, op.zero_point).reshape(groups, channels)))
+        sums = _Sums(f, products, sweep, geometry.inputs // groups, weights.shape[1])
         epilogue = Epilogue(f, products.vectors, sweep)
         for tile in sweep.tiles(pixels, vectors * lanes, weights[0].nbytes > self.cache_bytes // 2):
-            products.accumulate(tile)
+            sums.accumulate(tile)
             epilogue.store(tile)
         window = f"{geometry.vertical.taps}x{geometry.horizontal.taps}"
         return f"{window} window, in tiles of {pixels} pixels by {min(channels, vectors * lanes)} channels"
 
 
 @dataclass(frozen=True)
-class _Products:
+class _Sums:
     f: Function
-    vectors: Vectors
+    products: Products
     sweep: Sweep
     depth: int  # input channels of a group
     padded_channels: int  # of a group
 
     def accumulate(self, tile: Tile) -> None:
-        f, geometry, lanes = self.f, self.sweep.geometry, self.vectors.lanes
-        width = round_up(tile.blocks.width, lanes)
+        f, geometry, products = self.f, self.sweep.geometry, self.products
+        width = round_up(tile.blocks.width, products.channel_unit)
+        offsets = [offset for offset, _ in tile.blocks.vectors(products.vectors.lanes)]
         channel = tile.group * self.padded_channels + tile.channel
-        for vector in range(width // lanes):
-            start_sums(f, "vf32", tile, vector, self.vectors.load(F32, "bias", channel + vector * lanes))
+        for vector, offset in enumerate(offsets):
+            bias = products.vectors.load(products.sum, "bias", channel + offset)
+            start_sums(f, products.vector_type, tile, vector, bias)
         with self.sweep.window_rows(tile, tile.group * (self.depth * geometry.channel_stride)) as ky:
             row_steps = geometry.horizontal.taps * self.depth
             start = channel * (geometry.vertical.taps * row_steps) + ky * (row_steps * width)
             if any(tile.columns.inside):
-                f.line(f"const float *w = {address('weights', start)};")
+                f.line(products.declare_weights("w", "weights", start))
             for taps, pixels in tile.columns.tap_runs():
-                self._tap_run(taps, pixels, width)
+                self._tap_run(taps, pixels, width, offsets)
 
-    def _tap_run(self, taps: range, pixels: list[int], width: int) -> None:
-        f, geometry, depth = self.f, self.sweep.geometry, self.depth
+    def _tap_run(self, taps: range, pixels: list[int], width: int, offsets: list[int]) -> None:
+        f, geometry, depth, step = self.f, self.sweep.geometry, self.depth, self.products.depth
         with ExitStack() as loops:
-            if geometry.channel_stride == 1 and geometry.horizontal.dilation * geometry.column_stride == depth:
-                # The taps' channels lie in one piece, so one loop takes them all.
-                tap, index = (
-                    ZERO,
-                    loops.enter_context(f.loop("i", range(taps.start * depth, taps.stop * depth))),
-                )
+            if _rows_are_contiguous(geometry, depth):
+                tap, inputs = ZERO, range(taps.start * depth, taps.stop * depth, step)
             else:
-                tap = loops.enter_context(f.loop("kx", taps, scoped=False))
-                index = loops.enter_context(f.loop("i", range(depth)))
-            inputs = {pixel: self.sweep.under(pixel, tap) + index * geometry.channel_stride for pixel in pixels}
-            self._step(inputs, (tap * depth + index) * width, width)
+                tap, inputs = loops.enter_context(f.loop("kx", taps, scoped=False)), range(0, depth, step)
+            index = loops.enter_context(f.loop("i", inputs))
+            seen = {pixel: self.sweep.under(pixel, tap) + index * geometry.channel_stride for pixel in pixels}
+            self._step(seen, [(tap * depth + index) * width + offset * step for offset in offsets])
 
-    def _step(self, inputs: dict[int, Index], first_weight: Index, width: int) -> None:
-        f, vectors = self.f, self.vectors
-        weights = [vectors.load(F32, "w", first_weight + offset) for offset in range(0, width, vectors.lanes)]
+    def _step(self, inputs: dict[int, Index], weight_indices: list[Index]) -> None:
+        f, products, c_type = self.f, self.products, self.products.vector_type
+        weights = [products.load_weights("w", index) for index in weight_indices]
         if len(inputs) > 1:
-            f.row([f"const vf32 w{vector} = {load};" for vector, load in enumerate(weights)])
+            f.row([f"const {c_type} w{vector} = {load};" for vector, load in enumerate(weights)])
             weights = [f"w{vector}" for vector in range(len(weights))]
         for pixel, index in inputs.items():
-            sums = [accumulator(pixel, vector) for vector in range(len(weights))]
-            steps = [f"{total} = vf32_fma(x{pixel}, {w}, {total});" for total, w in zip(sums, weights, strict=True)]
-            f.row([f"const vf32 x{pixel} = vf32_splat(in[{index}]);", *steps])
+            steps = [products.step(accumulator(pixel, vector), f"x{pixel}", w) for vector, w in enumerate(weights)]
+            f.row([f"const {c_type} x{pixel} = {products.splat_input('in', index)};", *steps])

@@ -4,7 +4,7 @@ from alohac.backends.kernel import Kernel
 from alohac.backends.kernels.conv import ConvKernel
 from alohac.backends.kernels.depthwise import DepthwiseKernel, PoolKernel
 from alohac.backends.kernels.elementwise import MapKernel
-from alohac.backends.kernels.isa import InstructionSet
+from alohac.backends.kernels.isa import SCALAR, InstructionSet
 from alohac.backends.kernels.movement import CopyKernel, GatherKernel
 from alohac.backends.kernels.recurrent import RecurrentKernel
 from alohac.backends.kernels.reduce import ReduceKernel
@@ -22,7 +22,7 @@ _DEFAULT_CACHE_BYTES = 256 * 1024
 
 
 def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[Kernel]:
-    """Without an instruction set, only the plain reference loops."""
+    """Without an instruction set, the plain reference loops, which integer pools and recurrent layers lack."""
     cache_bytes = core.cache_size or core.local_memory_size or _DEFAULT_CACHE_BYTES
     generated = (DepthwiseKernel, ConvKernel, PoolKernel, SoftmaxKernel, RecurrentKernel)
     plain = (
@@ -39,4 +39,5 @@ def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[Kernel]:
         ReduceKernel(core.name, isa),
         *(kernel(core.name, isa, cache_bytes) for kernel in generated if isa),
         *(kernel(core.name) for kernel in plain),
+        *(kernel(core.name, SCALAR, cache_bytes) for kernel in (PoolKernel, RecurrentKernel) if isa is None),
     ]

@@ -8,25 +8,26 @@ import numpy as np
 
 from alohac.backends.emit.code import Index
 from alohac.backends.emit.unit import Function
-from alohac.backends.kernel import unless_float32
-from alohac.backends.kernels.conv import layer_geometry, padded_to_lanes, panels
+from alohac.backends.kernels.conv import layer_geometry, layer_products
 from alohac.backends.kernels.dialects import Vectors
-from alohac.backends.kernels.epilogue import (
-    Epilogue,
-    accumulator,
-    layer_limitation,
-    overwritable_extras,
-    start_sums,
-)
+from alohac.backends.kernels.epilogue import Epilogue, accumulator, layer_limitation, overwritable_extras, start_sums
 from alohac.backends.kernels.isa import GeneratedKernel, InstructionSet
+from alohac.backends.kernels.products import Products
+from alohac.backends.kernels.reduce import identity
 from alohac.backends.kernels.sweep import Geometry, Sweep, Tile
 from alohac.backends.kernels.tiling import even_width
+from alohac.ir.expr import X
 from alohac.ir.graph import Node
 from alohac.ir.ops import Conv, Pool
 from alohac.ir.types import F32
 
 _MAX_PIXELS = 8
 _MAX_UNROLLED_TAPS = 7
+
+
+def is_depthwise(node: Node) -> bool:
+    op, weights = node.op, node.inputs[1]
+    return isinstance(op, Conv) and op.groups == weights.shape[0] > 1 and weights.shape[-1] == 1 and not op.planar
 
 
 def _tile_width(isa: InstructionSet, geometry: Geometry) -> int:
@@ -36,26 +37,31 @@ def _tile_width(isa: InstructionSet, geometry: Geometry) -> int:
 
 def _window_row(
     f: Function,
-    vectors: Vectors,
+    products: Products,
     sweep: Sweep,
     tile: Tile,
-    weight: Callable[[Index], str] | None,
+    first_weight: Index | None,
     step: Callable[[str, str, str], str],
 ) -> None:
-    """Folds one row of every pixel's window into its sum, by `step(sum, input, weight)`."""
-    dtype, count = f.node.inputs[0].dtype, tile.blocks.width
+    """Folds one row of every pixel's window into its sum, by the statement `step(sum, input, weight)`."""
+    c_type = products.vector_type
+
+    def declare_weight(name: str, tap: Index) -> list[str]:
+        if first_weight is None:
+            return []
+        return [
+            f"const {c_type} {name} = {products.load_weights('weights', first_weight + tap * products.vectors.lanes)};"
+        ]
 
     def fold(uses: dict[Index, list[tuple[int, str]]]) -> None:
         for number, (index, users) in enumerate(uses.items()):
-            load = f"const {vectors.type(dtype)} x{number} = {vectors.load(dtype, 'in', index, count)};"
-            totals = [(accumulator(pixel, 0), w) for pixel, w in users]
-            f.row([load, *(f"{total} = {step(total, f'x{number}', w)};" for total, w in totals)])
+            load = f"const {c_type} x{number} = {products.load_inputs('in', index, tile.blocks.width)};"
+            f.row([load, *(step(accumulator(pixel, 0), f"x{number}", weight) for pixel, weight in users)])
 
     if sweep.geometry.horizontal.taps > _MAX_UNROLLED_TAPS:
         for taps, pixels in tile.columns.tap_runs():
             with f.loop("kx", taps) as kx:
-                if weight:
-                    f.line(f"const {vectors.type(dtype)} w = {weight(kx)};")
+                f.row(declare_weight("w", kx))
                 fold({sweep.under(pixel, kx): [(pixel, "w")] for pixel in pixels})
         return
     # Neighbouring pixels share inputs, so each is loaded once.
@@ -63,9 +69,8 @@ def _window_row(
     for pixel, taps in enumerate(tile.columns.inside):
         for tap in taps:
             uses[sweep.under(pixel, Index(offset=tap))].append((pixel, f"w{tap}"))
-    if weight:
-        used = sorted({tap for taps in tile.columns.inside for tap in taps})
-        f.row([f"const {vectors.type(dtype)} w{tap} = {weight(Index(offset=tap))};" for tap in used])
+    used = sorted({tap for taps in tile.columns.inside for tap in taps})
+    f.row([line for tap in used for line in declare_weight(f"w{tap}", Index(offset=tap))])
     fold(uses)
 
 
@@ -75,36 +80,23 @@ class DepthwiseKernel(GeneratedKernel[Conv]):
     operator = Conv
 
     def limitation(self, node: Node) -> str | None:
-        op, weights = self.op(node), node.inputs[1]
-        if not (op.groups == weights.shape[0] > 1 and weights.shape[-1] == 1) or op.planar:
-            return "it is not depthwise"
-        return layer_limitation(node)
+        return layer_limitation(node) if is_depthwise(node) else "it is not depthwise"
 
     def overwritable(self, node: Node) -> Sequence[int]:
         return overwritable_extras(node)
 
     def write(self, f: Function) -> str:
-        geometry, vectors, lanes = (
-            layer_geometry(f.node, f.run.rows),
-            Vectors(f.unit, self.isa),
-            self.isa.lanes,
-        )
+        geometry, lanes = layer_geometry(f.node, f.run.rows), self.isa.lanes
+        products, (filters, bias) = layer_products(f, self.isa, None, False), (v.array for v in f.node.inputs[1:3])
         sweep, pixels = Sweep(f, geometry), _tile_width(self.isa, geometry)
-        f.table(
-            "weights",
-            panels(padded_to_lanes(f.node.inputs[1].array.reshape(1, -1, geometry.taps), lanes), lanes),
-        )
-        f.table("bias", padded_to_lanes(f.node.inputs[2].array[None], lanes))
-        epilogue = Epilogue(f, vectors, sweep)
+        f.table("weights", products.panels(products.padded(filters.reshape(1, -1, geometry.taps)), lanes))
+        f.table("bias", products.padded(products.bias(bias, filters, self.op(f.node).zero_point)[None]))
+        epilogue = Epilogue(f, products.vectors, sweep)
         for tile in sweep.tiles(pixels, lanes):
-            start_sums(f, "vf32", tile, 0, vectors.load(F32, "bias", tile.channel))
+            start_sums(f, products.vector_type, tile, 0, products.vectors.load(products.sum, "bias", tile.channel))
             with sweep.window_rows(tile, tile.channel) as ky:
-                row = tile.channel * geometry.taps + ky * (geometry.horizontal.taps * lanes)
-
-                def weight(kx: Index, row: Index = row) -> str:
-                    return vectors.load(F32, "weights", row + kx * lanes)
-
-                _window_row(f, vectors, sweep, tile, weight, lambda total, x, w: f"vf32_fma({x}, {w}, {total})")
+                first_weight = tile.channel * geometry.taps + ky * (geometry.horizontal.taps * lanes)
+                _window_row(f, products, sweep, tile, first_weight, products.step)
             epilogue.store(tile)
         return f"{geometry.vertical.taps}x{geometry.horizontal.taps} window, in tiles of {pixels} pixels"
 
@@ -115,24 +107,27 @@ class PoolKernel(GeneratedKernel[Pool]):
     operator = Pool
 
     def limitation(self, node: Node) -> str | None:
-        return "it has three spatial axes" if len(self.op(node).taps) == 3 else unless_float32(node)
+        if len(self.op(node).taps) == 3:
+            return "it has three spatial axes"
+        return Vectors.refusal(X, [node.inputs[0].dtype])
 
     def write(self, f: Function) -> str:
         op, x, result = self.op(f.node), f.node.inputs[0], f.node.output
         geometry, vectors = Geometry.of(x, result, op.axes(x.shape), f.run.rows), Vectors(f.unit, self.isa)
-        sweep = Sweep(f, geometry)
+        sweep, inputs, c_type = Sweep(f, geometry), Products(vectors, x.dtype, x.dtype), vectors.type(x.dtype)
         f.writes("y", result, geometry.first_pixel * geometry.outputs)
-        start, combine = ("vf32_splat(-INFINITY)", "max") if op.kind == "max" else ("vf32_splat(0.0f)", "add")
+        start = vectors.literal(identity(op.kind, result.dtype), result.dtype)
+        combine = f"{c_type}_{'max' if op.kind == 'max' else 'add'}"
         share = _Shares(f, sweep, op) if op.kind == "mean" else None
         for tile in sweep.tiles(_tile_width(self.isa, geometry), vectors.lanes):
-            start_sums(f, "vf32", tile, 0, start)
+            start_sums(f, c_type, tile, 0, start)
             with sweep.window_rows(tile, tile.channel):
-                _window_row(f, vectors, sweep, tile, None, lambda total, x, _: f"vf32_{combine}({total}, {x})")
+                _window_row(f, inputs, sweep, tile, None, lambda total, x, _: f"{total} = {combine}({total}, {x});")
             f.line(f"const int at = {sweep.result_index(tile)};")
             for pixel in tile.pixels:
-                total = accumulator(pixel, 0)
+                total, at = accumulator(pixel, 0), Index.of("at") + pixel * geometry.outputs
                 value = f"vf32_mul({total}, vf32_splat({share.of(tile, pixel)}))" if share else total
-                f.line(vectors.store(F32, "y", Index.of("at") + pixel * geometry.outputs, value, tile.blocks.width))
+                f.line(vectors.store(result.dtype, "y", at, value, tile.blocks.width))
         return f"{op.kind} of {geometry.vertical.taps}x{geometry.horizontal.taps}"
 
 

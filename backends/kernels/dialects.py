@@ -9,14 +9,17 @@ from alohac.backends.emit.code import INDENT, Index, address
 from alohac.backends.emit.syntax import C_TYPES, number
 from alohac.backends.emit.unit import Unit
 from alohac.backends.kernels.isa import InstructionSet
-from alohac.ir.expr import Call, Expr, Literal, Operand
-from alohac.ir.types import BOOL, DTYPES, F32, DType
+from alohac.ir.expr import Call, Expr, Literal, Lookup, Operand
+from alohac.ir.functions import FUNCTIONS
+from alohac.ir.ranges import keeps_value
+from alohac.ir.types import BOOL, DTYPE_NAMES, DTYPES, F32, I32, DType, is_narrow
 
 _MAX_INLINE_TERMS = 5
 
 
 class Dialect(ABC):
     lanes = 1
+    _LOOKUP: ClassVar[str]
 
     def __init__(self, unit: Unit) -> None:
         self._unit = unit
@@ -49,7 +52,7 @@ class Dialect(ABC):
         used = sorted({term.index for term in terms if isinstance(term, Operand)})
         names: dict[Expr, str] = {Operand(index): f"x{position}" for position, index in enumerate(used)}
         lines = []
-        for position, term in enumerate(term for term in self._reused(expr, dtypes) if isinstance(term, Call)):
+        for position, term in enumerate(term for term in self._reused(expr, dtypes) if not isinstance(term, Operand)):
             lines.append(f"const {self.type(term.infer(dtypes))} t{position} = {self._render(term, names, dtypes)};")
             names[term] = f"t{position}"
         lines.append(f"return {self._render(expr, names, dtypes)};")
@@ -58,34 +61,41 @@ class Dialect(ABC):
         helper = self._unit.define_helper("formula", self.type(expr.infer(dtypes)), parameters, body)
         return f"{helper}({', '.join(operands[index] for index in used)})"
 
-    def _call_template(self, term: Call, dtypes: Sequence[DType]) -> str:
-        return self._template(term.function, term.arguments[-1].infer(dtypes), term.infer(dtypes))
+    def _form(self, term: Expr, dtypes: Sequence[DType]) -> tuple[str, tuple[Expr, ...]]:
+        """A term's template and its arguments."""
+        if isinstance(term, Lookup):
+            table = self._unit.constants.add("table", term.entries, "a tabulated function")
+            return f"{self._LOOKUP}({table}, {{0}}, {term.last_index}, {term.fraction_bits})", (term.index,)
+        if isinstance(term, Call):
+            return self._template(term.function, term.arguments[-1].infer(dtypes), term.infer(dtypes)), term.arguments
+        return self.literal(term.value, term.dtype) if isinstance(term, Literal) else "", ()
 
     def _reused(self, expr: Expr, dtypes: Sequence[DType]) -> list[Expr]:
         """The terms whose text would be written more than once, arguments first."""
         distinct = dict.fromkeys(expr.walk())
         uses: Counter[Expr] = Counter()
         for term in distinct:
-            if isinstance(term, Call):
-                template = self._call_template(term, dtypes)
-                for position, argument in enumerate(term.arguments):
-                    uses[argument] += template.count(f"{{{position}}}")
+            template, arguments = self._form(term, dtypes)
+            for position, argument in enumerate(arguments):
+                uses[argument] += template.count(f"{{{position}}}")
         return [term for term in distinct if uses[term] > 1 and not isinstance(term, Literal)]
 
     def _render(self, expr: Expr, names: dict[Expr, str], dtypes: Sequence[DType]) -> str:
         if expr in names:
             return names[expr]
-        if isinstance(expr, Literal):
-            return self.literal(expr.value, expr.dtype)
-        assert isinstance(expr, Call)
-        return self._call_template(expr, dtypes).format(*(self._render(a, names, dtypes) for a in expr.arguments))
+        template, arguments = self._form(expr, dtypes)
+        return template.format(*(self._render(argument, names, dtypes) for argument in arguments))
 
 
 class Vectors(Dialect):
-    _ARITY: ClassVar[dict[str, int]] = {
-        **dict.fromkeys(("neg", "abs", "sqrt", "exp", "tanh", "sigmoid", "erf", "floor", "ceil", "round"), 1),
-        **dict.fromkeys(("add", "sub", "mul", "div", "min", "max"), 2),
-        "if_less": 4,
+    """Floats are `vf32`. Integers of every width are `vi32`, where only 32-bit ones can do arithmetic."""
+
+    _LOOKUP = "vi32_lookup"
+    _OF_ANY = frozenset({"min", "max", "if_less"})
+    _OF_WORDS = _OF_ANY | {"add", "sub", "mul", "neg", "abs"}
+    _FUNCTIONS: ClassVar[dict[DType, frozenset[str]]] = {
+        F32: _OF_WORDS | {"div", "sqrt", "exp", "tanh", "sigmoid", "erf", "floor", "ceil", "round"},
+        I32: _OF_WORDS | {"mul_high", "shift_left", "shift_right"},
     }
 
     def __init__(self, unit: Unit, isa: InstructionSet) -> None:
@@ -96,33 +106,49 @@ class Vectors(Dialect):
     @classmethod
     def refusal(cls, expr: Expr, dtypes: Sequence[DType]) -> str | None:
         for term in expr.walk():
-            if isinstance(term, Call) and term.function not in cls._ARITY:
-                return f"{term.function} has no vector form"
-            if not isinstance(term, Call) and term.infer(dtypes) != F32:
-                return f"there are no vectors of {term.infer(dtypes)}"
+            dtype = term.infer(dtypes)
+            if dtype not in cls._FUNCTIONS and not is_narrow(dtype):
+                return f"there are no vectors of {dtype}"
+            if not isinstance(term, Call) or term.function in cls._FUNCTIONS.get(dtype, cls._OF_ANY):
+                continue
+            if term.function not in DTYPES or not (dtype == F32 or keeps_value(term.arguments[0], dtypes, dtype)):
+                return f"{term.function} has no vector form here"
         return None
 
     def type(self, dtype: DType) -> str:
-        return "vf32"
+        return "vf32" if dtype == F32 else "vi32"
 
     def splat(self, dtype: DType, scalar: str) -> str:
-        return f"vf32_splat({scalar})"
+        return f"{self.type(dtype)}_splat({scalar})"
 
     def load(self, dtype: DType, pointer: str, index: Index, count: int | None = None) -> str:
+        if self.lanes == 1:
+            return f"{pointer}[{index}]"
+        if dtype != F32:
+            return f"vi32_load_{DTYPE_NAMES[dtype]}({address(pointer, index)}, {count or self.lanes})"
         if count in (None, self.lanes):
             return f"vf32_load({address(pointer, index)})"
         return f"vf32_load_first({address(pointer, index)}, {count})"
 
     def store(self, dtype: DType, pointer: str, index: Index, value: str, count: int | None = None) -> str:
+        if self.lanes == 1:
+            return f"{pointer}[{index}] = {f'({C_TYPES[dtype]})' * is_narrow(dtype)}{value};"
+        if dtype != F32:
+            return f"vi32_store_{8 * dtype.itemsize}({address(pointer, index)}, {value}, {count or self.lanes});"
         if count in (None, self.lanes):
             return f"vf32_store({address(pointer, index)}, {value});"
         return f"vf32_store_first({address(pointer, index)}, {value}, {count});"
 
     def _template(self, function: str, argument: DType, result: DType) -> str:
-        return f"vf32_{function}({', '.join(f'{{{i}}}' for i in range(self._ARITY[function]))})"
+        if function not in DTYPES:
+            return f"{self.type(result)}_{function}({', '.join(f'{{{i}}}' for i in range(FUNCTIONS[function].arity))})"
+        if self.type(argument) == self.type(result):
+            return "{0}"
+        return "vi32_to_float({0})" if result == F32 else "vi32_from_float({0})"
 
 
 class Scalars(Dialect):
+    _LOOKUP = "alohac_lookup"
     _OPERATORS: ClassVar[dict[str, str]] = {
         "add": "+",
         "sub": "-",
@@ -138,6 +164,9 @@ class Scalars(Dialect):
         "not": "(!{0})",
         "where": "({0} ? {1} : {2})",
         "if_less": "({0} < {1} ? {2} : {3})",
+        "mul_high": "(int32_t)((int64_t){0} * {1} >> 32)",
+        "shift_left": "(int32_t)((uint32_t){0} << ({1} & 31))",
+        "shift_right": "({0} >> ({1} & 31))",
         "min": "({1} < {0} ? {1} : {0})",
         "max": "({1} > {0} ? {1} : {0})",
     }

@@ -24,7 +24,9 @@ class CopyKernel(FunctionKernel[Movement]):
         node, op, result = f.node, self.op(f.node), f.node.output
         sources = [f.reads(f"x{index}", value) for index, value in enumerate(node.inputs)]
         f.writes("y", result)
-        if op.background is not None:
+        if op.background is not None and result.dtype.itemsize == 1:
+            f.line(f"memset(y, {int(op.background)}, {result.type.size});")
+        elif op.background is not None:
             with f.loop("i", range(result.type.size), scoped=False) as index:
                 f.line(f"y[{index}] = {number(op.background, result.dtype)};")
         in_place = copies_are_in_place(node, f.unit.module.scheduled.places)

@@ -16,7 +16,7 @@ from alohac.ir.expr import Expr, Literal, X, Y, call
 from alohac.ir.graph import Node
 from alohac.ir.ops import Reduce
 from alohac.ir.ops.reduce import ReduceKind
-from alohac.ir.types import DType
+from alohac.ir.types import F32, DType, integer_range
 
 _CHAINS = 4  # independent totals, which hide the latency of an addition
 _CHUNK = 256  # terms that a float sum takes before it joins the total, which bounds its rounding error
@@ -38,10 +38,14 @@ _ACROSS_LANES: dict[ReduceKind, str] = {
 }
 
 
+def _term(kind: ReduceKind) -> Expr:
+    return call("abs", X) if kind == "peak" else X
+
+
 def identity(kind: ReduceKind, dtype: DType) -> float:
     if kind not in ("max", "min"):
         return int(kind == "prod")
-    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else integer_range(dtype)
     return low if kind == "max" else high
 
 
@@ -60,11 +64,14 @@ class ReduceKernel(FunctionKernel[Reduce]):
     def write(self, f: Function) -> str:
         op, x = self.op(f.node), f.node.inputs[0]
         outer, length, inner = op.extents(x.shape)
-        vectors = inner > 1 or op.kind in _ACROSS_LANES
-        dialect = dialect_for(f.unit, self.isa if vectors else None, _COMBINATIONS[op.kind], [x.dtype] * 2)
+        dtype = f.node.output.dtype
+        vectors = inner > 1 or (op.kind in _ACROSS_LANES and dtype == F32)
+        dialect = dialect_for(
+            f.unit, self.isa if vectors else None, _COMBINATIONS[op.kind].substitute([X, _term(op.kind)]), [dtype]
+        )
         f.reads("x", x)
         f.writes("y", f.node.output)
-        reduction = _Reduction(f, dialect, op.kind, x.dtype, length)
+        reduction = _Reduction(f, dialect, op.kind, dtype, length)
         with f.loop("outer", range(outer), scoped=False) as index:
             if inner == 1 and dialect.lanes > 1:
                 reduction.along_lanes(index)
@@ -85,8 +92,8 @@ class _Reduction:
         return self.dialect.apply(_COMBINATIONS[self.kind], [a, b], [self.dtype] * 2)
 
     def _load(self, index: Index, count: int | None = None) -> str:
-        term = call("abs", X) if self.kind == "peak" else X
-        return self.dialect.apply(term, [self.dialect.load(self.dtype, "x", index, count)], [self.dtype])
+        loaded = self.dialect.load(self.f.node.inputs[0].dtype, "x", index, count)
+        return self.dialect.apply(_term(self.kind), [loaded], [self.dtype])
 
     @property
     def _identity(self) -> str:

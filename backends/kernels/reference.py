@@ -4,19 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from alohac.backends.emit.code import INDENT, ZERO, address
+from alohac.backends.emit.code import INDENT
+from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernel import FunctionKernel, unless_float32
 from alohac.backends.kernels.dialects import Scalars
 from alohac.backends.kernels.loops import collapsed, nest
-from alohac.backends.kernels.recurrent import begin_sequence, end_sequence, end_step
+from alohac.backends.kernels.recurrent import time_steps
 from alohac.ir.expr import X, Y, Z
 from alohac.ir.graph import Node
 from alohac.ir.ops import Conv, Linear, MatMul, Pool, Recurrent, Softmax
 from alohac.ir.ops.window import Axis
-from alohac.ir.types import F32, broadcast_strides
+from alohac.ir.types import DTYPE_NAMES, F32, broadcast_strides
 
 
 def _axes(axes: Sequence[Axis]) -> str:
@@ -35,14 +34,17 @@ class ReferenceConv(FunctionKernel[Linear]):
     operator = Linear
 
     def limitation(self, node: Node) -> str | None:
-        return "it has a fused expression" if self.op(node).then != X else unless_float32(node)
+        return "it has a fused expression" if self.op(node).then != X else None
 
     def write(self, f: Function) -> str:
         op, (x, weights, bias, *_) = self.op(f.node), f.node.inputs
         conv = op if isinstance(op, Conv) else None
         axes, groups = (conv.axes(x.shape, weights.shape), conv.groups) if conv else ((), 1)
         planar = "true" if conv and conv.planar else "false"
-        fields = f"{weights.shape[-1] * groups}, {weights.shape[0]}, {groups}, {planar}"
+        fields = f"{weights.shape[-1] * groups}, {weights.shape[0]}, {groups}, {planar}, {op.zero_point}"
+        types = [C_TYPES[value.dtype] for value in (x, weights, bias)] + ["float" if x.dtype == F32 else "uint32_t"]
+        function = f"ref_conv_{DTYPE_NAMES[x.dtype]}_{DTYPE_NAMES[weights.dtype]}"
+        f.unit.instantiations[f"REF_DEFINE_CONV({function}, {', '.join(types)})"] = None
         f.include("ref_conv.h")
         f.line(f"static const ref_conv conv = {{{_axes(axes)}, {fields}}};")
         tensors = (
@@ -51,7 +53,7 @@ class ReferenceConv(FunctionKernel[Linear]):
             f.reads("bias", bias),
             f.writes("y", f.node.output),
         )
-        f.line(f"ref_conv_f32(&conv, {', '.join(tensors)}, {_pixel_range(f)});")
+        f.line(f"{function}(&conv, {', '.join(tensors)}, {_pixel_range(f)});")
         return ""
 
 
@@ -61,7 +63,7 @@ class ReferencePool(FunctionKernel[Pool]):
     operator = Pool
 
     def limitation(self, node: Node) -> str | None:
-        return unless_float32(node)
+        return "it takes no plain sums" if self.op(node).kind == "sum" else unless_float32(node)
 
     def write(self, f: Function) -> str:
         op, x = self.op(f.node), f.node.inputs[0]
@@ -69,7 +71,7 @@ class ReferencePool(FunctionKernel[Pool]):
         f.line(f"static const ref_axis axes[3] = {_axes(op.axes(x.shape))};")
         divisors = "NULL"
         if op.kind == "mean":
-            divisors = f.table("divisors", np.asarray(math.prod(np.ix_(*op.counts(x.shape))), F32))
+            divisors = f.table("divisors", op.divisors(x.shape).astype(F32))
         tensors = f"{divisors}, {f.reads('x', x)}, {f.writes('y', f.node.output)}"
         f.line(f"ref_pool_f32(axes, {x.shape[-1]}, {tensors}, {_pixel_range(f)});")
         return op.kind
@@ -136,7 +138,7 @@ class ReferenceRecurrent(FunctionKernel[Recurrent]):
 
     def write(self, f: Function) -> str:
         op, (x, weights, bias, *rest) = self.op(f.node), f.node.inputs
-        (steps, batch, width), units = x.shape, f.node.output.shape[1]
+        width, units = x.shape[-1], f.node.output.shape[1]
         f.include("ref_recurrent.h")
         for number, name in enumerate(("hidden", "next", "memory")):
             f.scratch(name, F32, number * units * F32.itemsize)
@@ -148,13 +150,6 @@ class ReferenceRecurrent(FunctionKernel[Recurrent]):
         bodies = [Scalars(f.unit).apply(expr, ["x"], [F32]) for expr in (op.gate, op.candidate, op.squash)]
         activations = [f.unit.define_helper("activation", "float", "float x", f"{INDENT}return {b};") for b in bodies]
         f.line(f"const ref_cell cell = {{{width}, {units}, {', '.join([*tables, *activations])}}};")
-        states = ["hidden", "memory"][: op.states]
-        with f.loop("sequence", range(batch), scoped=False) as sequence:
-            begin_sequence(f, sequence, states)
-            with f.loop("step", range(steps)) as step:
-                time = step * -1 + (steps - 1) if op.reverse else step
-                now = address(f.reads("x", x), ZERO + (time * batch + sequence) * width)
-                f.line(f"ref_{op.cell}_step(&cell, {now}, hidden, next, memory);")
-                end_step(f, sequence, time, "float")
-            end_sequence(f, sequence, states)
+        for _ in time_steps(f, op):
+            f.line(f"ref_{op.cell}_step(&cell, in, hidden, next, memory);")
         return op.cell

@@ -49,6 +49,10 @@ class Geometry:
         return self.vertical.size * self.horizontal.size if self.planar else 1
 
     @property
+    def is_padded(self) -> bool:
+        return self.vertical.is_padded or self.horizontal.is_padded
+
+    @property
     def taps(self) -> int:
         return self.vertical.taps * self.horizontal.taps
 

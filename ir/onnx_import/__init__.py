@@ -1,6 +1,6 @@
 """ONNX to graph IR. Nothing outside this package sees a protobuf."""
 
-from alohac.ir.onnx_import import convolution, dense, elementwise, recurrent, reduction, resize, shapes
+from alohac.ir.onnx_import import convolution, dense, elementwise, quantized, recurrent, reduction, resize, shapes
 from alohac.ir.onnx_import.importer import import_model
 from alohac.ir.onnx_import.loader import checked_model, load_model, serialized
 
@@ -12,6 +12,7 @@ __all__ = [
     "elementwise",
     "import_model",
     "load_model",
+    "quantized",
     "recurrent",
     "reduction",
     "resize",

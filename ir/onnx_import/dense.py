@@ -19,6 +19,8 @@ def matrix_product(b: Builder, left: Value, right: Value) -> Value:
         return b.reshape(column, column.shape[:-1])
     if right.type.rank == 2 and right.is_constant and right.dtype == F32:
         return b.apply(Dense(), left, b.transpose(right, (1, 0)), constant(np.zeros(right.shape[1], F32)))
+    if left.type.rank == 2 and left.is_constant and left.dtype == F32 and not right.is_constant:
+        return b.move_axis(matrix_product(b, b.move_axis(right, -1, -2), b.transpose(left, (1, 0))), -1, -2)
     if left.type.rank == 1:
         row = b.apply(MatMul(), b.reshape(left, (1, *left.shape)), right)
         return b.reshape(row, row.shape[:-2] + row.shape[-1:])

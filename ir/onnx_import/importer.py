@@ -16,12 +16,17 @@ from alohac.ir.graph import Graph, Port, Value, constant
 from alohac.ir.onnx_import.inputs import input_ports
 from alohac.ir.onnx_import.lowering import LOWERINGS, OnnxNode
 from alohac.ir.rewrite import without_dead_nodes
-from alohac.ir.types import Ints
+from alohac.ir.types import I8, U8, DType, Ints
 
 MIN_OPSET = 7
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _SHAPE_ONLY = ("Shape", "Size")  # constant whatever their input holds
 _NEVER_CONSTANT = ("Bernoulli", "Multinomial", "Random", "If", "Loop", "Scan")  # prefixes
+_WIDENED: dict[int, DType] = {onnx.TensorProto.INT4: I8, onnx.TensorProto.UINT4: U8}
+
+
+def _full_name(node: onnx.NodeProto) -> str:
+    return node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
 
 
 def import_model(model: onnx.ModelProto, shapes: Mapping[str, Ints]) -> Graph:
@@ -47,14 +52,14 @@ def import_model(model: onnx.ModelProto, shapes: Mapping[str, Ints]) -> Graph:
     for tensor in graph.initializer:
         if tensor.name in used:
             try:
-                scope[tensor.name] = constant(numpy_helper.to_array(tensor))
+                scope[tensor.name] = importer.weight(tensor)
             except (IRError, ValueError, TypeError, KeyError) as error:
                 raise InputError(f"the weight {tensor.name!r} cannot be read: {error}") from None
     for node in nodes:
         importer.builder.label = label = node.name or next(filter(None, node.output))
         try:
             importer.lower(node, scope, used)
-        except (IRError, ValueError, IndexError, onnx.checker.ValidationError) as error:
+        except (IRError, ValueError, IndexError, TypeError, onnx.checker.ValidationError) as error:
             raise InputError(f"{node.op_type} node {label!r}: {str(error).splitlines()[0]}") from None
     outputs = tuple(Port(name, scope[name]) for name in results)
     return without_dead_nodes(Graph(inputs, tuple(importer.builder.nodes), outputs))
@@ -112,9 +117,18 @@ class _Importer:
     def __init__(self, opset: int) -> None:
         self.builder = Builder()
         self._opset = opset
+        self._four_bit: set[Value] = set()
         self._checker = onnx.checker.C.CheckerContext()
         self._checker.ir_version = onnx.IR_VERSION
         self._checker.opset_imports = dict.fromkeys(_STANDARD_DOMAINS, opset)
+
+    def weight(self, tensor: onnx.TensorProto) -> Value:
+        """4-bit integers are held as bytes."""
+        widened = _WIDENED.get(tensor.data_type)
+        value = constant(numpy_helper.to_array(tensor), widened)
+        if widened:
+            self._four_bit.add(value)
+        return value
 
     def _schema(self, node: onnx.NodeProto) -> onnx.defs.OpSchema | None:
         known = node.domain in _STANDARD_DOMAINS and onnx.defs.has(node.op_type, self._opset)
@@ -128,15 +142,14 @@ class _Importer:
     def refuse_unsupported(self, nodes: Sequence[onnx.NodeProto], weights: set[str]) -> None:
         constants, unsupported = {"", *weights}, defaultdict(list)
         for node in nodes:
-            standard = node.domain in _STANDARD_DOMAINS
             folds = constants.issuperset(node.input) and not node.op_type.startswith(_NEVER_CONSTANT)
             if folds or node.op_type in _SHAPE_ONLY:
                 constants.update(node.output)
-            if standard and node.op_type in LOWERINGS:
+            if _full_name(node) in LOWERINGS:
                 continue
             schema = self._schema(node)
             if schema is None or not (folds or self._body_opset(schema)):
-                unsupported[node.op_type if standard else f"{node.domain}.{node.op_type}"].append(node)
+                unsupported[_full_name(node)].append(node)
         if unsupported:
             listing = "".join(
                 f"\n  {op_type}: {len(found)} node(s), first {found[0].name or found[0].output[0]!r}"
@@ -145,14 +158,16 @@ class _Importer:
             raise InputError(f"unsupported operators (docs/onnx.md lists the supported ones):{listing}")
 
     def lower(self, node: onnx.NodeProto, scope: dict[str, Value], used: set[str]) -> None:
-        node.domain = ""
-        onnx.checker.check_node(node, self._checker)
+        if node.domain in _STANDARD_DOMAINS:
+            node.domain = ""
+            onnx.checker.check_node(node, self._checker)
         inputs = [scope[name] if name else None for name in node.input]
         results: Value | Sequence[Value | None]
-        if lowering := LOWERINGS.get(node.op_type):
+        if lowering := LOWERINGS.get(_full_name(node)):
             attributes = {attribute.name: _attribute_value(attribute) for attribute in node.attribute}
             wanted = [bool(name) and name in used for name in node.output]
-            results = lowering(OnnxNode(node.op_type, self._opset, inputs, attributes, wanted), self.builder)
+            view = OnnxNode(node.op_type, self._opset, inputs, attributes, wanted, self._four_bit)
+            results = lowering(view, self.builder)
         elif all(value is None or value.is_constant for value in inputs):
             results = self._fold(node, scope)
         else:

@@ -1,6 +1,6 @@
 """The registry of lowerings, and the view of an ONNX node that each one gets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ class OnnxNode:
     inputs: Sequence[Value | None]  # None where an optional input is left out
     attributes: dict[str, Any]
     wanted: Sequence[bool]  # for each output, whether anything reads it
+    four_bit: Container[Value]  # the constants that the model stores in 4 bits
 
     def optional(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None

@@ -40,7 +40,7 @@ def _activations(node: OnnxNode, directions: int) -> Iterator[dict[str, Expr]]:
             given = {key: values.pop(0) for key, values in parameters.items() if values and name in _TAKES[key]}
             chosen[role] = ACTIVATIONS[name](given)
             if (limit := node.get("clip")) and role != "squash":
-                chosen[role] = chosen[role].substitute([clamp(X, -limit, limit)])
+                chosen[role] = chosen[role].of(clamp(X, -limit, limit))
         yield chosen
 
 

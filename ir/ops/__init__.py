@@ -1,11 +1,13 @@
 """The operators of the graph level."""
 
 from alohac.ir.ops.elementwise import Map
+from alohac.ir.ops.fixed_recurrent import FixedRecurrent
 from alohac.ir.ops.gather import Gather
 from alohac.ir.ops.linear import Conv, Dense, Linear
 from alohac.ir.ops.matmul import MatMul
 from alohac.ir.ops.movement import Broadcast, Concat, Movement, Pad, Reshape, Slice, Transpose
 from alohac.ir.ops.pool import Pool
+from alohac.ir.ops.quantization import Dequantize, Quantize, Weights
 from alohac.ir.ops.recurrent import Recurrent
 from alohac.ir.ops.reduce import Reduce
 from alohac.ir.ops.shift_conv import ShiftConv
@@ -16,6 +18,8 @@ __all__ = [
     "Concat",
     "Conv",
     "Dense",
+    "Dequantize",
+    "FixedRecurrent",
     "Gather",
     "Linear",
     "Map",
@@ -23,6 +27,7 @@ __all__ = [
     "Movement",
     "Pad",
     "Pool",
+    "Quantize",
     "Recurrent",
     "Reduce",
     "Reshape",
@@ -30,4 +35,5 @@ __all__ = [
     "Slice",
     "Softmax",
     "Transpose",
+    "Weights",
 ]

@@ -12,7 +12,7 @@ from alohac.ir.expr import Expr, X
 from alohac.ir.op import Op, Types
 from alohac.ir.ops.elementwise import broadcast_shape
 from alohac.ir.ops.window import Axis, tap_views, window_axes
-from alohac.ir.types import F32, Array, Ints, TensorType
+from alohac.ir.types import F32, I8, I16, I32, Array, Ints, TensorType, integer_range, is_narrow, wrapped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,8 +20,13 @@ class Linear(Op):
     """Operands are `x, weights, bias, *extras`. Channels come last in the result, and first in the weights.
 
     The result is `then` of the biased sum (`$0`) and the extras (`$1` on), which broadcast to it.
+    With 8- or 16-bit operands, the bias and the sum have 32 bits, and `zero_point` is taken off x before it is
+    padded or multiplied. `four_bit` promises weights from -8 to 7, which kernels may then store two to a byte.
     """
 
+    zero_point: int = 0
+    four_bit: bool = False
+    filler: int = 0  # zero weights that each output was given to suit a kernel, which count as no work
     then: Expr = X
 
     @abstractmethod
@@ -34,7 +39,13 @@ class Linear(Op):
     def infer(self, operands: Types) -> Types:
         require(len(operands) >= 3, "takes an input, weights and a bias")
         x, weights, bias, *extras = operands
-        require(x.dtype == weights.dtype == bias.dtype == F32, f"computes in float32, not {x.dtype}")
+        if is_narrow(x.dtype):
+            lowest, highest = integer_range(x.dtype)
+            require(weights.dtype in (I8, I16) and bias.dtype == I32, "takes signed weights and a 32-bit bias")
+            require(lowest <= self.zero_point <= highest, "the zero point is out of range")
+        else:
+            require(x.dtype == weights.dtype == bias.dtype == F32, f"computes in float32, not {x.dtype}")
+            require(not (self.zero_point or self.four_bit), "has integer attributes, but float operands")
         shape = self.sum_shape(x.shape, weights.shape)
         require(bias.shape == shape[-1:], f"the bias is {bias}, but there are {shape[-1]} output channels")
         require(broadcast_shape([shape, *(e.shape for e in extras)]) == shape, "an extra operand is too large")
@@ -42,7 +53,9 @@ class Linear(Op):
 
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
         x, weights, bias, *extras = operands
-        total = self.products(x, weights) + bias
+        if is_narrow(x.dtype):
+            x, weights = x.astype(np.float64) - self.zero_point, weights.astype(np.float64)
+        total = wrapped(self.products(x, weights) + bias, bias.dtype)
         return [np.broadcast_to(self.then.evaluate([total, *extras]), total.shape)]
 
     def products(self, x: Array, weights: Array) -> Array:
@@ -52,7 +65,7 @@ class Linear(Op):
         return sums.transpose(1, 0, 2).reshape(self.sum_shape(x.shape, weights.shape))
 
     def macs(self, operands: Types, results: Types) -> int:
-        return results[0].size * math.prod(operands[1].shape[1:])
+        return results[0].size * (math.prod(operands[1].shape[1:]) - self.filler)
 
 
 @dataclass(frozen=True)

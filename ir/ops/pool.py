@@ -11,19 +11,19 @@ import numpy as np
 from alohac.ir.errors import require
 from alohac.ir.op import Op, Types, exactly
 from alohac.ir.ops.window import Axis, tap_views, window_axes
-from alohac.ir.types import Array, Ints, TensorType
+from alohac.ir.types import Array, Ints, TensorType, sum_type
 
 
 @dataclass(frozen=True)
 class Pool(Op):
-    """The maximum or mean of each window of x [batch, *space, channels].
+    """The maximum, mean or sum of each window of x [batch, *space, channels]. A sum of integers has 32 bits.
 
     Padding never wins a maximum. A mean divides by the taps on the input and on `counted_pads`, which is
     the part of `pads` that counts as zeros.
     """
 
     name = "pool"
-    kind: Literal["max", "mean"]
+    kind: Literal["max", "mean", "sum"]
     taps: Ints
     strides: Ints = ()
     dilations: Ints = ()
@@ -42,19 +42,24 @@ class Pool(Op):
             counts.append([max(1, len(widened.taps_inside(output))) for output in range(axis.outputs)])
         return counts
 
+    def divisors(self, x: Ints) -> Array:
+        """Of a mean, as [*space, 1]."""
+        return np.asarray(math.prod(np.ix_(*self.counts(x))))[..., None]
+
     def infer(self, operands: Types) -> Types:
         (x,) = exactly(1, operands)
-        require(self.kind == "max" or x.dtype.kind == "f", f"cannot take the mean of {x}")
+        require(self.kind != "mean" or x.dtype.kind == "f", f"cannot take the mean of {x}")
         require(len(self.counted_pads) in (0, 2 * len(self.taps)), "counted_pads must match pads")
-        return [x.with_shape((*x.shape[:1], *(axis.outputs for axis in self.axes(x.shape)), *x.shape[-1:]))]
+        shape = (*x.shape[:1], *(axis.outputs for axis in self.axes(x.shape)), *x.shape[-1:])
+        return [TensorType(shape, sum_type(x.dtype) if self.kind == "sum" else x.dtype)]
 
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
         (x,) = operands
         if self.kind == "max":
             lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
             return [functools.reduce(np.maximum, tap_views(x, self.axes(x.shape), lowest))]
-        divisors = np.asarray(math.prod(np.ix_(*self.counts(x.shape))), x.dtype)
-        return [functools.reduce(np.add, tap_views(x, self.axes(x.shape), 0)) / divisors[..., None]]
+        total = functools.reduce(np.add, tap_views(x.astype(sum_type(x.dtype), copy=False), self.axes(x.shape), 0))
+        return [total if self.kind == "sum" else total / self.divisors(x.shape).astype(x.dtype)]
 
     def rows(self, result: TensorType) -> int:
         return math.prod(result.shape[:-2])

@@ -9,7 +9,7 @@ import numpy as np
 
 from alohac.ir.errors import require
 from alohac.ir.op import Op, Types, exactly, require_axis
-from alohac.ir.types import Array, Ints
+from alohac.ir.types import Array, DType, Ints, TensorType, sum_type
 
 ReduceKind: TypeAlias = Literal["sum", "mean", "prod", "max", "min", "peak"]
 
@@ -25,7 +25,7 @@ _MEANINGS: dict[ReduceKind, Callable[..., Array]] = {
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """Reduces adjacent `axes` to size 1. `peak` is the largest magnitude."""
+    """Reduces adjacent `axes` to size 1. `peak` is the largest magnitude. A sum of narrow integers has 32 bits."""
 
     name = "reduce"
     kind: ReduceKind
@@ -41,13 +41,17 @@ class Reduce(Op):
         require(self.axes and _adjacent(self.axes), "axes must be adjacent and ascending")
         for axis in self.axes:
             require_axis(axis, x)
-        return [x.with_shape(tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)))]
+        shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
+        return [TensorType(shape, self._result_type(x.dtype))]
+
+    def _result_type(self, dtype: DType) -> DType:
+        return sum_type(dtype) if self.kind == "sum" else dtype
 
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
         (x,) = operands
         # NumPy sums a strided axis in order, which in float32 drifts on long axes.
         wide = x.astype(np.float64) if x.dtype.kind == "f" and self.kind in ("sum", "mean") else x
-        return [_MEANINGS[self.kind](wide, axis=self.axes, keepdims=True).astype(x.dtype)]
+        return [_MEANINGS[self.kind](wide, axis=self.axes, keepdims=True).astype(self._result_type(x.dtype))]
 
     def before_transpose(self, perm: Ints, operands: Types) -> Op | None:
         axes = tuple(sorted(perm[axis] for axis in self.axes))

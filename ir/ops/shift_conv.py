@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from alohac.ir.errors import require
 from alohac.ir.op import Op, Types, exactly
 from alohac.ir.ops.linear import Conv
+from alohac.ir.ops.pool import Pool
 from alohac.ir.types import I16, Array, Ints
 
 
@@ -17,7 +19,8 @@ class ShiftConv(Op):
     """x [1, in, height, width], weights [out, taps, taps, in] and bias [out] give [1, out, height, width].
 
     Starting from the bias, each `group` of input channels adds its sum of products shifted right by `shift`.
-    The shift floors, and the running total saturates to 16 bits after every group. ReLU comes last.
+    The shift floors, and the running total saturates to 16 bits after every group. ReLU follows, and then the
+    pooling unit reduces each `stride` by `stride` square to its top left value, its maximum, or its mean toward zero.
     `useful_macs` is the work of the layer that this stands for, without the padding that the engine needs.
     """
 
@@ -28,14 +31,17 @@ class ShiftConv(Op):
     stride: int = 1
     pad: int = 0
     relu: bool = False
+    pool: Literal["subsample", "max", "mean"] = "subsample"
 
     @property
     def _conv(self) -> Conv:
-        return Conv(strides=(self.stride,) * 2, pads=(self.pad,) * 4, planar=True)
+        return Conv(strides=(self.stride if self.pool == "subsample" else 1,) * 2, pads=(self.pad,) * 4, planar=True)
 
     def _shape(self, x: Ints, weights: Ints) -> Ints:
         batch, height, width, channels = self._conv.sum_shape(x, weights)
-        return batch, channels, height, width
+        side = 1 if self.pool == "subsample" else self.stride
+        require(side >= 1 and not (height % side or width % side), "the pool does not divide the result")
+        return batch, channels, height // side, width // side
 
     def infer(self, operands: Types) -> Types:
         x, weights, bias = exactly(3, operands)
@@ -52,7 +58,10 @@ class ShiftConv(Op):
             # float64 holds these sums exactly, and has a fast matrix product.
             sums = self._conv.products(x[:, group].astype(np.float64), weights[..., group].astype(np.float64))
             total = np.clip(total + np.floor(sums * math.ldexp(1, -self.shift)), -32768, 32767)
-        return [(np.maximum(total, 0) if self.relu else total).astype(I16).transpose(0, 3, 1, 2)]
+        total = np.maximum(total, 0) if self.relu else total
+        if self.pool != "subsample":
+            (total,) = Pool(self.pool, (self.stride,) * 2, (self.stride,) * 2).evaluate([total])
+        return [total.astype(I16).transpose(0, 3, 1, 2)]
 
     def macs(self, operands: Types, results: Types) -> int:
         return self.useful_macs

@@ -34,6 +34,11 @@ class Axis:
         return self.taps == 1 and self.before == 0 and self.outputs == self.size and self.is_contiguous
 
     @property
+    def is_padded(self) -> bool:
+        """Whether any window reaches beyond the input."""
+        return self.before > 0 or self.position(self.outputs - 1, self.taps - 1) >= self.size
+
+    @property
     def is_contiguous(self) -> bool:
         return self.stride == 1 or self.outputs == 1
 

@@ -17,7 +17,8 @@ from lark import Token, Tree, UnexpectedInput
 from alohac import grammar
 from alohac.ir.documents import read_text
 from alohac.ir.errors import InputError, IRError, require
-from alohac.ir.expr import Call, Expr, Literal, Operand
+from alohac.ir.expr import Call, Expr, Literal, Lookup, Operand
+from alohac.ir.formats import Format
 from alohac.ir.graph import Graph, Node, Port, Value, constant
 from alohac.ir.module import IMPORTED, Module
 from alohac.ir.op import OPERATORS, Op
@@ -97,6 +98,9 @@ def _item(item: Any, depth: int = 0) -> Any:
     match item.data:
         case "typed_number":
             return Literal(_item(first), _dtype(rest[0]))
+        case "call" if first == "lookup":
+            index, *table = (_item(argument, depth + 1) for argument in rest)
+            return Lookup(_expression(index), *_checked(tuple[int, Ints], tuple(table), "a lookup"))
         case "call":
             return Call(str(first), tuple(_expression(_item(argument, depth + 1)) for argument in rest))
     return tuple(_item(child, depth + 1) for child in item.children)
@@ -120,6 +124,12 @@ def _record(kind: type, tree: Any) -> Any:
     for field in dataclasses.fields(kind):
         require(field.name in given or field.default is not dataclasses.MISSING, f"{field.name} is missing")
     return kind(**{name: _checked(hints[name], value, name) for name, value in given.items()})
+
+
+def _port(value: Value, name: Token, attributes: Any) -> Port:
+    port = Port(_item(name), value, attributes and _record(Format, attributes))
+    require(port.format is None or port.format.dtype == value.dtype, f"the format does not fit {value.type}")
+    return port
 
 
 @dataclasses.dataclass
@@ -191,9 +201,9 @@ class _Reader:
             with self.at(statement):
                 match statement.data:
                     case "input":
-                        inputs.append(Port(_item(parts[1]), self._define(parts[0], Value(self._type(parts[0])))))
+                        inputs.append(_port(self._define(parts[0], Value(self._type(parts[0]))), *parts[1:]))
                     case "output":
-                        outputs.append(Port(_item(parts[1]), self._use(parts[0])))
+                        outputs.append(_port(self._use(parts[0]), *parts[1:]))
                     case "constant":
                         self._define(parts[0], self._constant(*parts))
                     case _:

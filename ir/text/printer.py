@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from alohac.ir.graph import Graph, Node, Value
+from alohac.ir.graph import Graph, Node, Port, Value
 from alohac.ir.module import Module
 from alohac.ir.op import Op
 from alohac.ir.schedule import Buffer, Run, Schedule
@@ -30,6 +30,10 @@ def print_attributes(op: Op) -> str:
     fields = sorted(dataclasses.fields(op), key=lambda field: field.kw_only is True)
     changed = {f.name: getattr(op, f.name) for f in fields if getattr(op, f.name) != f.default}
     return _attributes(changed) if changed else ""
+
+
+def _port(port: Port) -> str:
+    return json.dumps(port.name) + (f" {_attributes(dataclasses.asdict(port.format))}" if port.format else "")
 
 
 def _attributes(items: Mapping[str, object]) -> str:
@@ -80,13 +84,13 @@ class _Printer:
 
     def graph(self, graph: Graph) -> Iterator[str]:
         for port in graph.inputs:
-            yield f"input {self._define(port.value, 'input')} {json.dumps(port.name)}"
+            yield f"input {self._define(port.value, 'input')} {_port(port)}"
         for node in graph.nodes:
             yield from self._constants(node.inputs)
             yield self._node(node)
         for port in graph.outputs:
             yield from self._constants((port.value,))
-            yield f"output {self._names[port.value]} {json.dumps(port.name)}"
+            yield f"output {self._names[port.value]} {_port(port)}"
 
     def schedule(self, schedule: Schedule) -> Iterator[str]:
         contents: dict[Buffer, list[str]] = {}

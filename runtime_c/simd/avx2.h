@@ -80,6 +80,83 @@ ALOHAC_INLINE vf32 vf32_scale2(vf32 x, vf32 n) {
     return vf32_mul(vf32_mul(x, vf32_power_of_two(half)), vf32_power_of_two(_mm256_sub_epi32(whole, half)));
 }
 
+/* Narrow integers are widened to 32 bits when they are loaded. `count` is always a constant. */
+typedef __m256i vi32;
+
+ALOHAC_INLINE __m128i load_bytes(const void *from, size_t bytes) {
+    if (bytes == 8) return _mm_loadu_si64(from);
+    __m128i x = _mm_setzero_si128();
+    memcpy(&x, from, bytes);
+    return x;
+}
+
+ALOHAC_INLINE vi32 vi32_splat(int32_t x) { return _mm256_set1_epi32(x); }
+ALOHAC_INLINE vi32 vi32_load_i8(const int8_t *from, int count) { return _mm256_cvtepi8_epi32(load_bytes(from, count)); }
+ALOHAC_INLINE vi32 vi32_load_u8(const uint8_t *from, int count) { return _mm256_cvtepu8_epi32(load_bytes(from, count)); }
+ALOHAC_INLINE vi32 vi32_load_i16(const int16_t *from, int count) {
+    return _mm256_cvtepi16_epi32(load_bytes(from, 2 * count));
+}
+ALOHAC_INLINE vi32 vi32_load_u16(const uint16_t *from, int count) {
+    return _mm256_cvtepu16_epi32(load_bytes(from, 2 * count));
+}
+ALOHAC_INLINE vi32 vi32_load_i32(const void *from, int count) {
+    return count == 8 ? _mm256_loadu_si256(from) : _mm256_maskload_epi32(from, first_lanes(count));
+}
+
+/* The stores take values that fit their type. */
+ALOHAC_INLINE void vi32_store_8(void *to, vi32 x, int count) {
+    const __m256i low_bytes = _mm256_shuffle_epi8(x, _mm256_set1_epi32(0x0c080400));
+    const __m128i packed = _mm_unpacklo_epi32(_mm256_castsi256_si128(low_bytes), _mm256_extracti128_si256(low_bytes, 1));
+    memcpy(to, &packed, count);
+}
+ALOHAC_INLINE void vi32_store_16(void *to, vi32 x, int count) {
+    const __m256i low_halves = _mm256_shuffle_epi8(x, _mm256_set1_epi64x(0x0d0c090805040100));
+    const __m128i packed = _mm256_castsi256_si128(_mm256_permute4x64_epi64(low_halves, 0x08));
+    memcpy(to, &packed, 2 * count);
+}
+ALOHAC_INLINE void vi32_store_32(void *to, vi32 x, int count) {
+    if (count == 8) _mm256_storeu_si256(to, x);
+    else memcpy(to, &x, 4 * count);
+}
+
+ALOHAC_INLINE vi32 vi32_add(vi32 a, vi32 b) { return _mm256_add_epi32(a, b); }
+ALOHAC_INLINE vi32 vi32_sub(vi32 a, vi32 b) { return _mm256_sub_epi32(a, b); }
+ALOHAC_INLINE vi32 vi32_mul(vi32 a, vi32 b) { return _mm256_mullo_epi32(a, b); }
+ALOHAC_INLINE vi32 vi32_and(vi32 a, vi32 b) { return _mm256_and_si256(a, b); }
+ALOHAC_INLINE vi32 vi32_min(vi32 a, vi32 b) { return _mm256_min_epi32(a, b); }
+ALOHAC_INLINE vi32 vi32_max(vi32 a, vi32 b) { return _mm256_max_epi32(a, b); }
+ALOHAC_INLINE vi32 vi32_shift_left(vi32 x, vi32 count) { return _mm256_sllv_epi32(x, vi32_and(count, vi32_splat(31))); }
+ALOHAC_INLINE vi32 vi32_shift_right(vi32 x, vi32 count) { return _mm256_srav_epi32(x, vi32_and(count, vi32_splat(31))); }
+ALOHAC_INLINE vi32 vi32_if_less(vi32 a, vi32 b, vi32 then, vi32 otherwise) {
+    return _mm256_blendv_epi8(otherwise, then, _mm256_cmpgt_epi32(b, a));
+}
+ALOHAC_INLINE vi32 vi32_mul_high(vi32 a, vi32 b) {
+    const vi32 odd = _mm256_mul_epi32(_mm256_srli_epi64(a, 32), _mm256_srli_epi64(b, 32));
+    return _mm256_blend_epi32(_mm256_srli_epi64(_mm256_mul_epi32(a, b), 32), odd, 0xaa);
+}
+ALOHAC_INLINE vf32 vi32_to_float(vi32 x) { return _mm256_cvtepi32_ps(x); }
+ALOHAC_INLINE vi32 vi32_from_float(vf32 x) {
+    return _mm256_cvttps_epi32(_mm256_and_ps(x, _mm256_cmp_ps(x, x, _CMP_ORD_Q)));
+}
+
+ALOHAC_INLINE vi32 vi32_pair_products(vi32 a, vi32 b) { return _mm256_madd_epi16(a, b); }
+ALOHAC_INLINE vi32 vi32_high_bytes(vi32 x) { return _mm256_srli_epi16(x, 8); }
+ALOHAC_INLINE vi32 vi32_signed_high_bytes(vi32 x) { return _mm256_srai_epi16(x, 8); }
+ALOHAC_INLINE vi32 vi32_raise_low_bytes(vi32 x) { return _mm256_slli_epi16(x, 8); }
+ALOHAC_INLINE vi32 vi32_gather_pairs(const int16_t *table, vi32 index) {
+    return _mm256_i32gather_epi32((const int *)(const void *)table, index, 2);
+}
+
+/* Weights for the dot products: bytes as 16-bit pairs, and 4-bit numbers as bytes, low halves first. */
+ALOHAC_INLINE vi32 vi32_load_byte_pairs(const int8_t *from) { return _mm256_cvtepi8_epi16(load_bytes(from, 16)); }
+ALOHAC_INLINE vi32 vi32_load_nibbles(const uint8_t *from) {
+    const vi32 twice = _mm256_broadcastsi128_si256(load_bytes(from, 16));
+    const vi32 nibbles = vi32_and(_mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4)), _mm256_set1_epi8(15));
+    const __m128i values = _mm_setr_epi8(0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1);
+    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(values), nibbles);
+}
+
 #include "simd_math.h"
+#include "x86_dots.h"
 
 #endif

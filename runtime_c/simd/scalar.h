@@ -1,4 +1,4 @@
-/* The kernel generator's primitives in plain C99: a vector has one lane. */
+/* The kernel generator's primitives in plain C99: a vector has one lane, and is loaded and stored by indexing. */
 #ifndef ALOHAC_SCALAR_H
 #define ALOHAC_SCALAR_H
 
@@ -7,8 +7,6 @@
 typedef float vf32;
 
 ALOHAC_INLINE vf32 vf32_splat(float x) { return x; }
-ALOHAC_INLINE vf32 vf32_load(const float *from) { return *from; }
-ALOHAC_INLINE void vf32_store(float *to, vf32 x) { *to = x; }
 
 ALOHAC_INLINE vf32 vf32_add(vf32 a, vf32 b) { return a + b; }
 ALOHAC_INLINE vf32 vf32_sub(vf32 a, vf32 b) { return a - b; }
@@ -41,6 +39,30 @@ ALOHAC_INLINE vf32 vf32_scale2(vf32 x, vf32 n) {
     memcpy(factors, bits, sizeof factors);
     return x * factors[0] * factors[1];
 }
+
+/* Narrow integers are widened to 32 bits when they are loaded. Arithmetic is unsigned, so that it wraps. */
+typedef int32_t vi32;
+
+ALOHAC_INLINE vi32 vi32_splat(int32_t x) { return x; }
+ALOHAC_INLINE vi32 vi32_add(vi32 a, vi32 b) { return (vi32)((uint32_t)a + (uint32_t)b); }
+ALOHAC_INLINE vi32 vi32_sub(vi32 a, vi32 b) { return (vi32)((uint32_t)a - (uint32_t)b); }
+ALOHAC_INLINE vi32 vi32_mul(vi32 a, vi32 b) { return (vi32)((uint32_t)a * (uint32_t)b); }
+ALOHAC_INLINE vi32 vi32_mul16(vi32 a, vi32 b) { return a * b; }
+ALOHAC_INLINE vi32 vi32_mul_high(vi32 a, vi32 b) { return (vi32)((int64_t)a * b >> 32); }
+ALOHAC_INLINE vi32 vi32_shift_left(vi32 x, vi32 count) { return (vi32)((uint32_t)x << (count & 31)); }
+ALOHAC_INLINE vi32 vi32_shift_right(vi32 x, vi32 count) { return x >> (count & 31); }
+ALOHAC_INLINE vi32 vi32_min(vi32 a, vi32 b) { return b < a ? b : a; }
+ALOHAC_INLINE vi32 vi32_max(vi32 a, vi32 b) { return b > a ? b : a; }
+ALOHAC_INLINE vi32 vi32_if_less(vi32 a, vi32 b, vi32 then, vi32 otherwise) { return a < b ? then : otherwise; }
+ALOHAC_INLINE vf32 vi32_to_float(vi32 x) { return (float)x; }
+
+/* Toward zero, for an x that fits; NaN gives zero. */
+ALOHAC_INLINE vi32 vi32_from_float(vf32 x) { return x == x ? (vi32)x : 0; }
+
+/* The signed 4-bit number in the low or the high half of a byte. */
+ALOHAC_INLINE vi32 vi32_nibble(uint8_t pair, int high) { return (int8_t)(high ? pair : pair << 4) >> 4; }
+
+#define vi32_lookup alohac_lookup
 
 #include "simd_math.h"
 

@@ -1,6 +1,9 @@
-/* Transcendental functions on top of any instruction set's primitives, to about 4e-7 relative error. */
+/* Functions on top of any instruction set's primitives. The transcendental ones are good to about 4e-7. */
 #ifndef ALOHAC_SIMD_MATH_H
 #define ALOHAC_SIMD_MATH_H
+
+ALOHAC_INLINE vi32 vi32_neg(vi32 x) { return vi32_sub(vi32_splat(0), x); }
+ALOHAC_INLINE vi32 vi32_abs(vi32 x) { return vi32_max(x, vi32_neg(x)); }
 
 ALOHAC_INLINE vf32 vf32_clamp(vf32 x, float low, float high) {
     return vf32_min(vf32_max(x, vf32_splat(low)), vf32_splat(high));

@@ -20,5 +20,6 @@ ALOHAC_INLINE bool x86_has(unsigned saved, unsigned ebx_bits, unsigned ecx_bits)
 
 ALOHAC_INLINE bool x86_has_avx2(void) { return x86_has(0x06, bit_AVX2, 0); }
 ALOHAC_INLINE bool x86_has_avx512(void) { return x86_has(0xe6, X86_AVX512_BITS, 0); }
+ALOHAC_INLINE bool x86_has_vnni(void) { return x86_has(0xe6, X86_AVX512_BITS, bit_AVX512VNNI); }
 
 #endif

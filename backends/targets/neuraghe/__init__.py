@@ -1,6 +1,5 @@
 """NEURAghe: a Zynq's Cortex-A9 with a 16-bit convolution engine in its programmable logic."""
 
-from functools import partial
 from pathlib import Path
 
 from alohac.backends.backend import Backend, Platform, TargetEntry
@@ -8,25 +7,38 @@ from alohac.backends.emit.unit import Unit
 from alohac.backends.kernels.isa import SCALAR
 from alohac.backends.targets.neuraghe.engine import DDR, Engine
 from alohac.backends.targets.neuraghe.fitting import fit
+from alohac.backends.targets.neuraghe.fixed_offload import offload_fixed
 from alohac.backends.targets.neuraghe.kernel import EngineKernel
 from alohac.backends.targets.neuraghe.offload import offload
 from alohac.ir.architecture import Architecture
 from alohac.ir.graph import Node
+from alohac.ir.module import Module
 from alohac.ir.ops import Conv
 from alohac.ir.schedule import ARENA
+from alohac.ir.target import Pass, Target
 from alohac.ir.types import I16
+from alohac.passes.layout import assign_layouts
 from alohac.passes.pipeline import graph_pass
 
 _STATE_BYTES = 96  # neu_state, with 64-bit pointers
 
 
 class Neuraghe(Backend):
+    precisions = ("q16",)
+
     def __init__(self, name: str, architecture: Architecture, reference: bool) -> None:
         super().__init__(name, architecture, SCALAR, reference)
         self.engine = Engine.of(architecture)
         self.kernels.insert(0, EngineKernel(self.engine.core, self.engine))
-        summary = "move convolutions to the engine, scaling them at run time"
-        self.lowering = [graph_pass("offload", summary, partial(offload, self.engine))]
+        self.on_engine = lambda node: isinstance(node.op, Conv) and self.why_on_cpu(node) is None
+        offloading = Pass("offload", "move convolutions to the engine", self._offload)
+        planar = graph_pass("engine-layout", "keep tensors channels-first between engine jobs", assign_layouts)
+        self.lowering = [offloading, *self.lowering, planar]
+
+    def _offload(self, module: Module, _: Target) -> Module:
+        if module.options.get("precision") == "float32":
+            return module
+        return module.with_graph(offload(self.engine, offload_fixed(self.engine, module.graph)))
 
     def reserved_bytes(self, memory: str) -> int:
         return _STATE_BYTES if memory == ARENA else 0

@@ -13,6 +13,8 @@ from alohac.ir.ops import ShiftConv
 from alohac.ir.schedule import Run
 from alohac.ir.types import I16
 
+_METHODS = {"subsample": "NEU_POOL_SUBSAMPLE", "max": "NEU_POOL_MAX", "mean": "NEU_POOL_AVERAGE"}
+
 
 @dataclass(frozen=True)
 class EngineKernel(Kernel):
@@ -61,6 +63,7 @@ class EngineKernel(Kernel):
         body = [
             f"static SIZE {arrays};",
             f"neu_describe(state->conv, state->weights + {offset}, {inputs}, {outputs}, {taps}, {maxog});",
+            *([f"state->conv->pooling = NEU_POOLING({_METHODS[op.pool]}, {op.stride});"] * (op.pool != "subsample")),
             f"{job} = convolution_hw(state->conv, {unit.pointer(x)}, {unit.pointer(y)},",
             f"{INDENT}state->soc, in_s, out_s, stride, pad, {str(op.relu).lower()}, {op.shift});",
             f"if ({job} < 0) return 1;",

@@ -16,14 +16,13 @@ from alohac.ir.graph import Graph, Node, Value, constant
 from alohac.ir.ops import Conv, Reduce, ShiftConv
 from alohac.ir.rewrite import Rewriter, rewrite
 from alohac.ir.types import F32, I16, Array, ceil_div, round_up
-from alohac.passes.layout import assign_layouts
 
 _FULL_SCALE = 32767
 _SMALLEST_PEAK = 1e-30  # keeps the scale finite
 
 
 def offload(engine: Engine, graph: Graph) -> Graph:
-    return assign_layouts(rewrite(graph, partial(_offload, engine)))
+    return rewrite(graph, partial(_offload, engine))
 
 
 def _part_channels(job: Fit, weights: Value) -> int:
@@ -47,7 +46,8 @@ def _scaled(kernels: Array, groups: int) -> tuple[Array, Array]:
 
 def _offload(engine: Engine, node: Node, b: Rewriter) -> Value | None:
     op = node.op
-    if not isinstance(op, Conv) or op.planar or op.then != X or isinstance(job := fit(node, engine), str):
+    is_plain = isinstance(op, Conv) and not op.planar and op.then == X and node.output.dtype == F32
+    if not is_plain or isinstance(job := fit(node, engine), str):
         return None
     x, weights, bias = node.inputs[:3]
     peak = b.apply(Reduce("peak", (0, 1, 2, 3)), x)

@@ -19,6 +19,10 @@ typedef int RET;
 #define OK 0
 #define ERR (-1)
 
+/* A pooling code is (method << 2) + size - 1, for a size of 2 or 4 that equals the stride. */
+enum { NEU_POOL_MAX = 0, NEU_POOL_AVERAGE = 1, NEU_POOL_SUBSAMPLE = 2 };
+#define NEU_POOLING(method, size) (((method) << 2) + (size) - 1)
+
 typedef struct soc_map *SOCMAP;
 
 typedef struct spatconv {
@@ -28,6 +32,7 @@ typedef struct spatconv {
     VARSIZE kern_s[4]; /* outputs, inputs, height, width */
     VARSIZE maxog;     /* groups of outputs whose slots are interleaved */
     VARSIZE dil[2];
+    int pooling; /* 0, or a code for the pooling unit; the driver's conv_setup takes it, but its struct lacks it */
 } *SPATCONV;
 
 /* Loads the bitstream and allocates MAXMEM elements for weights at *wPointer. *socs is NULL on failure. */

@@ -123,6 +123,9 @@ static const char *broken_limit(const job *j, SIZE in_s[3], SIZE out_s[3], SIZE 
     if (stride[0] != stride[1] || (j->stride != 1 && j->stride != 2 && j->stride != 4)) {
         return "both strides must be 1, 2 or 4";
     }
+    if (conv->pooling && (conv->pooling >> 2 > NEU_POOL_SUBSAMPLE || (size_t)(conv->pooling & 3) + 1 != j->stride)) {
+        return "the pooling code does not fit the stride";
+    }
     if (pad[0] != pad[1] || (j->pad != 0 && j->pad != taps / 2)) return "padding must be none or half the kernel";
     if (j->qf < 0 || j->qf > MAX_QF) return "qf must be 0 to 16";
     if (!conv->pin || conv->pin % inputs_per_pass(j) || !conv->pout || conv->pout % NEU_NROW) {
@@ -178,46 +181,65 @@ static const DATA *weight_slot(const job *j, size_t output, size_t input_group, 
     return &j->conv.kernel[slot * SLOT_WORDS];
 }
 
+static size_t dense_width(const job *j) { return j->out_width * j->stride; }
+
 /* Adds one input plane's products to a row of sums. */
 static void add_plane(const job *j, const DATA *plane, const DATA *kernel, size_t row, int64_t *sums) {
-    const size_t taps = j->conv.kern_s[2];
+    const size_t taps = j->conv.kern_s[2], columns = dense_width(j);
     for (size_t tap = 0; tap < taps * taps; tap++) {
-        const size_t y = row * j->stride + tap / taps - j->pad; /* wraps around in the padding */
+        const size_t y = row + tap / taps - j->pad; /* wraps around in the padding */
         if (!kernel[tap] || y >= j->height) continue;
-        for (size_t column = 0; column < j->out_width; column++) {
-            const size_t x = column * j->stride + tap % taps - j->pad;
+        for (size_t column = 0; column < columns; column++) {
+            const size_t x = column + tap % taps - j->pad;
             if (x < j->width) sums[column] += (int32_t)plane[y * j->width + x] * kernel[tap];
         }
     }
 }
 
 /* The engine floors and saturates after every group of inputs, and applies ReLU last. */
-static void compute_row(const job *j, size_t output, size_t row, int64_t *sums) {
-    const size_t per_pass = inputs_per_pass(j);
-    DATA *result = &j->output[(output * j->out_height + row) * j->out_width];
-    for (size_t column = 0; column < j->out_width; column++) result[column] = weight_slot(j, output, 0, 0)[BIAS_WORD];
+static void convolve_row(const job *j, size_t output, size_t row, int64_t *sums, int64_t *result) {
+    const size_t per_pass = inputs_per_pass(j), columns = dense_width(j);
+    for (size_t column = 0; column < columns; column++) result[column] = weight_slot(j, output, 0, 0)[BIAS_WORD];
     for (size_t group = 0; group < input_groups(j); group++) {
-        memset(sums, 0, j->out_width * sizeof *sums);
+        memset(sums, 0, columns * sizeof *sums);
         for (size_t i = 0; i < per_pass; i++) {
             const DATA *plane = &j->input[(group * per_pass + i) * j->height * j->width];
             add_plane(j, plane, weight_slot(j, output, group, i % NEU_NCOL) + 9 * (i / NEU_NCOL), row, sums);
         }
         const DATA lowest = j->activate && group + 1 == input_groups(j) ? 0 : INT16_MIN;
-        for (size_t column = 0; column < j->out_width; column++) {
+        for (size_t column = 0; column < columns; column++) {
             const int64_t total = result[column] + (sums[column] >> j->qf);
-            result[column] = (DATA)(total < lowest ? lowest : total > INT16_MAX ? INT16_MAX : total);
+            result[column] = total < lowest ? lowest : total > INT16_MAX ? INT16_MAX : total;
         }
+    }
+}
+
+/* The pooling unit turns each square of the dense result into one value. */
+static void compute_row(const job *j, size_t output, size_t row, int64_t *work) {
+    const int method = j->conv.pooling ? j->conv.pooling >> 2 : NEU_POOL_SUBSAMPLE;
+    const size_t side = method == NEU_POOL_SUBSAMPLE ? 1 : j->stride, columns = dense_width(j);
+    int64_t *dense = work + columns;
+    for (size_t y = 0; y < side; y++) convolve_row(j, output, row * j->stride + y, work, dense + y * columns);
+    for (size_t column = 0; column < j->out_width; column++) {
+        int64_t largest = INT16_MIN, total = 0;
+        for (size_t i = 0; i < side * side; i++) {
+            const int64_t value = dense[i / side * columns + column * j->stride + i % side];
+            largest = value > largest ? value : largest;
+            total += value;
+        }
+        const int64_t pooled = method == NEU_POOL_MAX ? largest : total / (int64_t)(side * side);
+        j->output[(output * j->out_height + row) * j->out_width + column] = (DATA)pooled;
     }
 }
 
 static RET execute(const job *j) {
     if (checksum(j) != j->checksum) return refuse("a job's input or weights changed while it was running");
-    int64_t *sums = malloc(j->out_width * sizeof *sums);
-    if (!sums) return refuse("the host is out of memory");
+    int64_t *work = malloc((1 + j->stride) * dense_width(j) * sizeof *work);
+    if (!work) return refuse("the host is out of memory");
     for (size_t output = 0; output < j->conv.pout; output++) {
-        for (size_t row = 0; row < j->out_height; row++) compute_row(j, output, row, sums);
+        for (size_t row = 0; row < j->out_height; row++) compute_row(j, output, row, work);
     }
-    free(sums);
+    free(work);
     const size_t groups = j->conv.pout / NEU_NROW, sets = (groups + j->conv.maxog - 1) / j->conv.maxog;
     counters.jobs++;
     counters.cycles += (uint64_t)groups * input_groups(j) * j->height * j->width / 2; /* two pixels a cycle */

@@ -1,0 +1,116 @@
+"""Compares a project's outputs with the model that it was compiled from."""
+
+import importlib.util
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from alohac.backends.emit.golden import FLOAT_TOLERANCE
+from alohac.backends.emit.manifest import Manifest
+from alohac.comparing import Difference
+from alohac.ir.graph import Graph
+from alohac.ir.interpreter import interpret_graph
+from alohac.ir.types import Array
+from alohac.passes.quantize.fidelity import Loss, softmax_length
+from alohac.passes.quantize.marks import format_of, is_quantized
+from alohac.sources import load_source
+from alohac.summary import printable
+
+_SAMPLING_MARGIN = 2  # on the guard's budget, which other samples were held to
+
+
+def _runner(path: Path, imported: Graph) -> tuple[str, Callable[[list[Array]], Sequence[Array]]]:
+    """onnxruntime is an independent check, so it is preferred where it is installed and takes the model."""
+    if importlib.util.find_spec("onnxruntime"):
+        import onnxruntime
+        from onnxruntime.capi import onnxruntime_pybind11_state as errors
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = 1
+        options.add_session_config_entry("session.disable_quant_qdq", "1")  # its integer kernels can saturate
+        try:
+            session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        except (errors.Fail, errors.NotImplemented, errors.InvalidGraph, errors.InvalidArgument):
+            pass
+        else:
+            names = [port.name for port in imported.inputs]
+            return "onnxruntime", lambda sample: session.run(None, dict(zip(names, sample, strict=True)))
+    return "alohac's interpreter, before any pass", lambda sample: interpret_graph(imported, sample)
+
+
+class OriginalComparison:
+    def __init__(self, path: Path, graph: Graph, manifest: Manifest) -> None:
+        self._graph = graph
+        self._manifest = manifest
+        self._model = load_source(path, {port.name: port.value.shape for port in graph.inputs}).module.graph
+        self._engine, self._run = _runner(path, self._model)
+        self._differences = [Difference() for _ in graph.outputs]
+        budget = manifest.get("quantization", {}).get("given_max_loss")
+        self._losses = [
+            Loss(
+                softmax_length(original.value),
+                step.scale if (step := port.format or format_of(original.value)) else 0,
+                budget,
+            )
+            for original, port in zip(self._model.outputs, graph.outputs, strict=True)
+        ]
+        self._count = self._labelled = self._right = self._original_right = 0
+
+    def add(self, sample: list[Array], outputs: Sequence[Array], label: Array | None) -> None:
+        """Where only the project's inputs are integers, the original gets the real numbers that they stand for."""
+        ports = zip(self._graph.inputs, self._model.inputs, sample, strict=True)
+        expected = self._run(
+            [p.format.dequantize(x) if p.format and x.dtype != own.value.dtype else x for p, own, x in ports]
+        )
+        real = [
+            port.format.dequantize(got) if port.format and got.dtype != wanted.dtype else got
+            for port, got, wanted in zip(self._graph.outputs, outputs, expected, strict=True)
+        ]
+        for port, difference, loss, got, wanted in zip(
+            self._graph.outputs, self._differences, self._losses, real, expected, strict=True
+        ):
+            difference.add(got, wanted)
+            if port.format and got.dtype.kind != "f":
+                got, wanted = port.format.dequantize(got), port.format.dequantize(wanted)
+            loss.add(got, port.format.dequantize(port.format.quantize(wanted)) if port.format else wanted)
+        self._count += 1
+        classes = real[0].size
+        if (
+            label is not None
+            and len(real) == 1
+            and classes > 1
+            and label.size in (1, classes)
+            and label.dtype.kind in "biuf"
+        ):
+            self._add_accuracy(real[0], expected[0], label)
+
+    def _add_accuracy(self, got: Array, expected: Array, label: Array) -> None:
+        is_one_hot = label.size > 1 and label.sum() == label.max() == 1
+        if label.size == 1 or is_one_hot:
+            truth = label.argmax() if is_one_hot else label.item()
+            self._labelled += 1
+            self._right += bool(got.argmax() == truth)
+            self._original_right += bool(expected.argmax() == truth)
+
+    def findings(self, real_data: bool) -> Iterator[tuple[bool | None, str]]:
+        """Whether each holds, or None where it only informs."""
+        calibration = self._manifest.get("quantization")
+        is_exact = not (calibration or self._manifest["integer_macs"] or is_quantized(self._model))
+        for port, difference, loss in zip(self._graph.outputs, self._differences, self._losses, strict=True):
+            subject = f"{printable(port.name)!r} against the original model ({self._engine})"
+            if is_exact:
+                yield (
+                    difference.relative <= FLOAT_TOLERANCE,
+                    f"{subject}: within {difference.relative:.1e} of its range",
+                )
+            elif real_data or not (calibration or is_quantized(self._model)):
+                budget = loss.budget * (_SAMPLING_MARGIN if calibration else 1)
+                agreement = f"the same top-1 on {difference.same_top} of {self._count}"
+                yield loss.value <= budget, f"{subject}: {loss.metric} {loss.value:.2g} (limit {budget:g}), {agreement}"
+            else:
+                yield None, f"{subject}: random samples say nothing of a quantized model's accuracy; add --data"
+        if self._labelled == self._count:
+            yield (
+                None,
+                f"top-1 accuracy {self._right / self._count:.2%}; the original has {self._original_right / self._count:.2%}",
+            )

@@ -1,0 +1,96 @@
+"""Gives integer layers the inputs that an instruction set's dot products take. It changes no result."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from alohac.backends.kernels.conv import usable_dot
+from alohac.backends.kernels.depthwise import is_depthwise
+from alohac.backends.kernels.epilogue import layer_limitation
+from alohac.backends.kernels.isa import Dot, InstructionSet
+from alohac.ir.builder import Builder, replaced
+from alohac.ir.expr import X, cast, integer
+from alohac.ir.graph import Graph, Node, Value, constant
+from alohac.ir.ops import Conv, FixedRecurrent, Linear, Pad
+from alohac.ir.rewrite import Rewriter, rewrite
+from alohac.ir.types import I32, Array, integer_range, is_narrow, round_up
+from alohac.passes.cleanup import share_common_subexpressions
+
+
+def fit_layers(isa: InstructionSet, graph: Graph) -> Graph:
+    if not any(is_narrow(node.inputs[0].dtype) for node in graph.nodes):
+        return graph
+    return share_common_subexpressions(rewrite(graph, partial(_fit_linear, isa), partial(_fit_recurrent, isa)))
+
+
+def _extended(b: Builder, x: Value, more: int, fill: int) -> Value:
+    """Along the last axis."""
+    nothing = (0,) * x.type.rank
+    return b.apply(Pad(nothing, replaced(nothing, x.type.rank - 1, more), fill), x) if more else x
+
+
+def _with_zeros(weights: Array, axis: int, size: int) -> Array:
+    return np.pad(weights, [(0, size - n if at == axis % weights.ndim else 0) for at, n in enumerate(weights.shape)])
+
+
+def _converted(b: Builder, op: Linear, x: Value, dot: Dot) -> tuple[Linear, Value]:
+    if x.dtype == dot.x:
+        return op, x
+    wider = dot.x.itemsize > x.dtype.itemsize
+    offset = -op.zero_point if wider else integer_range(dot.x)[0] - integer_range(x.dtype)[0]
+    return replace(op, zero_point=op.zero_point + offset), b.map(cast(cast(X, I32) + integer(offset), dot.x), x)
+
+
+def _filled(b: Builder, node: Node, op: Linear, x: Value, weights: Array) -> Value:
+    filler = op.filler + weights[0].size - node.inputs[1].array[0].size
+    return b.apply(replace(op, filler=filler), x, constant(weights), *node.inputs[2:])
+
+
+def _fit_linear(isa: InstructionSet, node: Node, b: Rewriter) -> Value | None:
+    op = node.op
+    if not (isinstance(op, Linear) and is_narrow(node.inputs[0].dtype)) or layer_limitation(node) or is_depthwise(node):
+        return None
+    x, weights = node.inputs[0], node.inputs[1].array
+    dot = isa.dot_for(x.dtype, weights.dtype)
+    if dot is None or usable_dot(isa, node) or (isinstance(op, Conv) and op.planar):
+        return None
+    op, x = _converted(b, op, x, dot)
+    depth, groups = weights.shape[-1], op.groups if isinstance(op, Conv) else 1
+    if isinstance(op, Conv):
+        # A few more taps can make whole groups of a row of the window, which wastes less than more channels.
+        across = op.axes(x.shape, weights.shape)[-1]
+        taps = round_up(across.taps, dot.depth // math.gcd(depth, dot.depth))
+        widens = (
+            depth % dot.depth
+            and groups == across.dilation == 1
+            and taps * depth <= across.taps * round_up(depth, dot.depth)
+        )
+        if widens or (op.zero_point and any(op.pads)):
+            rank = x.type.rank - 2
+            *pads, last = op.pads or (0,) * 2 * rank
+            pads.append(last + (taps - across.taps if widens else 0))
+            x = b.apply(Pad((0, *pads[:rank], 0), (0, *pads[rank:], 0), op.zero_point), x) if any(pads) else x
+            op = replace(op, pads=())
+        if widens:
+            return _filled(b, node, op, x, _with_zeros(weights, -2, taps))
+    if more := -depth % dot.depth:
+        grouped = _extended(b, b.reshape(x, (*x.shape[:-1], groups, depth)), more, op.zero_point)
+        x, weights = (
+            b.reshape(grouped, (*x.shape[:-1], groups * (depth + more))),
+            _with_zeros(weights, -1, depth + more),
+        )
+    return _filled(b, node, op, x, weights)
+
+
+def _fit_recurrent(isa: InstructionSet, node: Node, b: Rewriter) -> tuple[Value, ...] | None:
+    if not (isinstance(node.op, FixedRecurrent) and node.inputs[1].is_constant):
+        return None
+    x, weights, *rest = node.inputs
+    dot, width = isa.dot_for(x.dtype, weights.dtype), x.shape[-1]
+    if not (more := -width % dot.depth if dot else 0):
+        return None
+    return b.emit(
+        node.op, _extended(b, x, more, 0), constant(np.insert(weights.array, [width] * more, 0, axis=-1)), *rest
+    )

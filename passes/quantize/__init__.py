@@ -1,0 +1,1 @@
+"""From float, or from a model that marks its rounding, to integer arithmetic."""

@@ -1,0 +1,154 @@
+"""Marks a float graph with the formats and the integer weights that its calibration suggests."""
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from alohac.ir.builder import Builder
+from alohac.ir.formats import Format
+from alohac.ir.graph import Graph, Node, Value, constant
+from alohac.ir.ops import Linear, Map, Softmax
+from alohac.ir.types import F32, Array
+from alohac.passes.quantize import cells
+from alohac.passes.quantize.adopt import weights_node
+from alohac.passes.quantize.fixed_point import peel_clamps
+from alohac.passes.quantize.marks import rounded
+from alohac.passes.quantize.placement import Placement
+from alohac.passes.quantize.ranges import least_error_format, probability_format
+from alohac.passes.quantize.rounding import Grid, data_bits, round_weights
+from alohac.passes.quantize.scheme import Scheme
+from alohac.passes.quantize.statistics import Histogram, Statistics
+
+# The bits of each tensor's data, and of each layer's weights.
+Widths: TypeAlias = Mapping[Value | Node, int]
+
+
+@dataclass(frozen=True)
+class RoundedLayer:
+    integers: Array
+    steps: Array
+    bias: Array
+
+
+@dataclass(frozen=True)
+class Marked:
+    graph: Graph
+    formats: dict[Value, Format]  # these three are keyed by the float graph's values and nodes
+    unrounded: dict[Value, Value]
+    layers: dict[Node, RoundedLayer]
+
+
+def _is_signed(value: Value) -> bool:
+    return not (value.producer and isinstance(op := value.producer.op, Map) and peel_clamps(op.expr)[1] >= 0)
+
+
+def _weight_parts(node: Node) -> list[Array]:
+    """The weights of each of a layer's kinds of sum: of the input, and in a recurrent layer of the state."""
+    weights = node.inputs[1].array
+    if isinstance(node.op, Linear):
+        return [weights]
+    return np.split(weights.reshape(-1, weights.shape[-1]), [node.inputs[0].shape[-1]], axis=1)
+
+
+class Annotator:
+    def __init__(
+        self,
+        graph: Graph,
+        placement: Placement,
+        statistics: Statistics,
+        scheme: Scheme,
+        on_engine: Callable[[Node], bool] | None,
+        quantized_io: bool,
+    ) -> None:
+        """An engine has sums of more than 32 bits, and saturates only at the ends of a type."""
+        self.graph = graph
+        self.placement = placement
+        self._statistics = statistics
+        self._scheme = scheme
+        self._on_engine = on_engine
+        self._ports = {placement.source(port.value) for port in graph.inputs + graph.outputs} if quantized_io else set()
+        self._rounded = set(placement.tensors)
+        self._formats: dict[tuple[Value, int], Format] = {}
+        self._layers: dict[tuple[Node, int, Format], RoundedLayer] = {}
+
+    def first_widths(self) -> dict[Value | Node, int]:
+        """What costs little to keep precise starts wide: the tensors after the last layer, and depthwise weights."""
+        widths: dict[Value | Node, int] = {}
+        for value in self.placement.tensors:
+            readers = self.placement.layers_reading[value]
+            is_inner = value in self.placement.before_layers and (value.producer or readers)
+            is_narrow = value in self._ports or (is_inner and all(isinstance(node.op, Linear) for node in readers))
+            if self._statistics.histograms[value].is_finite:
+                widths[value] = self._scheme.data_bits if is_narrow else 16
+        for node in self.placement.layers:
+            is_matrix = (
+                isinstance(node.op, Linear) and len(self._statistics.moments[node][0].means) != node.output.shape[-1]
+            )
+            if self.placement.source(node.inputs[0]) in widths:
+                widths[node] = max(self._scheme.weight_bits, 4 if is_matrix or node.output.shape[-1] == 1 else 8)
+        return widths
+
+    def _histogram(self, value: Value) -> Histogram:
+        """An engine holds its sums in the result's format, so that must cover them before their activation too."""
+        histograms, node = self._statistics.histograms, value.producer
+        sums = [x for x in node.inputs if x in histograms and x not in self._rounded] if node else []
+        return max((histograms[x] for x in (value, *sums)), key=lambda seen: max(-seen.low, seen.high))
+
+    def _format(self, value: Value, bits: int) -> Format:
+        if (value, bits) not in self._formats:
+            power_of_two, used = self._scheme.power_of_two, bits
+            if bits == 16 and not (self._on_engine or value in self._ports):
+                readers = self.placement.layers_reading[value]
+                used = min([16, *(data_bits(_weight_parts(node)[0], self._scheme.weight_bits) for node in readers)])
+            if value.producer and isinstance(value.producer.op, Softmax):
+                chosen = probability_format(used, power_of_two)
+            else:
+                chosen = least_error_format(self._histogram(value), used, power_of_two, _is_signed(value))
+            self._formats[value, bits] = chosen
+        return self._formats[value, bits]
+
+    def _layer(self, node: Node, bits: int, x: Format) -> RoundedLayer:
+        if (node, bits, x) not in self._layers:
+            self._layers[node, bits, x] = self._rounded_layer(node, Grid(bits, self._scheme.power_of_two), x)
+        return self._layers[node, bits, x]
+
+    def _rounded_layer(self, node: Node, grid: Grid, x: Format) -> RoundedLayer:
+        """The bias takes up the mean of the rounding errors."""
+        weights, bias, moments = node.inputs[1].array, node.inputs[2].array, self._statistics.moments[node]
+        if isinstance(node.op, Linear):
+            unlimited = self._on_engine and self._on_engine(node)
+            integers, steps = round_weights(weights, grid, None if unlimited else x, moments[0])
+            errors = weights.reshape(len(weights), -1) - integers.reshape(len(weights), -1) * steps[:, None]
+            drift = errors.reshape(len(moments[0].means), -1, errors.shape[1]) @ moments[0].means[:, :, None]
+            return RoundedLayer(integers, steps, (bias + drift.reshape(-1)).astype(F32))
+        parts = _weight_parts(node)
+        results = list(map(round_weights, parts, (grid, grid), (x, cells.HIDDEN), moments))
+        integers = np.concatenate([part for part, _ in results], axis=1).reshape(weights.shape)
+        steps = np.concatenate([np.broadcast_to(step[:, None], part.shape) for part, step in results], axis=1)
+        steps, corrected = steps.reshape(weights.shape), bias.astype(F32)
+        corrected[: len(weights)] += (weights - integers * steps)[..., : parts[0].shape[1]] @ moments[0].means[0]
+        return RoundedLayer(integers, steps, corrected)
+
+    def mark(self, widths: Widths, only: Container[Value | Node] | None = None) -> Marked:
+        """With `only`, everything else stays in float."""
+        formats = {value: self._format(value, bits) for value, bits in widths.items() if isinstance(value, Value)}
+        b, renamed, unrounded, layers = Builder(), {}, {}, {}
+
+        def define(old: Value, new: Value) -> None:
+            unrounded[old] = new
+            renamed[old] = rounded(b, new, formats[old]) if old in formats and (only is None or old in only) else new
+
+        for port in self.graph.inputs:
+            b.label = port.name
+            define(port.value, port.value)
+        for node in self.graph.nodes:
+            b.label, inputs = node.label, [renamed.get(value, value) for value in node.inputs]
+            if node in widths and (only is None or node in only):
+                layers[node] = layer = self._layer(node, widths[node], formats[self.placement.source(node.inputs[0])])
+                inputs[1:3] = weights_node(b, layer.integers, layer.steps, widths[node]), constant(layer.bias)
+            for old, new in zip(node.outputs, b.emit(node.op, *inputs), strict=True):
+                define(old, new)
+        outputs = tuple(replace(port, value=renamed.get(port.value, port.value)) for port in self.graph.outputs)
+        return Marked(Graph(self.graph.inputs, tuple(b.nodes), outputs), formats, unrounded, layers)

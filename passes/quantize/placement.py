@@ -1,0 +1,83 @@
+"""Decides which tensors of a float graph are held as integers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from alohac.ir.expr import Expr, X
+from alohac.ir.graph import Graph, Node, Value
+from alohac.ir.ops import Concat, Linear, Map, MatMul, Pad, Pool, Reduce, Softmax
+from alohac.ir.types import F32
+from alohac.passes.quantize.cells import fixed_operator
+from alohac.passes.quantize.fixed_point import is_arithmetic
+from alohac.passes.quantize.marks import selection_chain, selects
+
+
+def has_integer_form(expr: Expr, inputs: Sequence[Value]) -> bool:
+    """As arithmetic, or as a table."""
+    dtypes = [value.dtype for value in inputs]
+    if set(dtypes) != {F32} or expr.infer(dtypes) != F32:
+        return False
+    return len(inputs) == 1 or is_arithmetic(expr, [value.is_constant for value in inputs])
+
+
+def is_layer(node: Node) -> bool:
+    """Whether it has weights that can be quantized."""
+    has_weights = (isinstance(node.op, Linear) and node.op.then == X) or fixed_operator(node) is not None
+    return has_weights and all(
+        w.is_constant and w.dtype == F32 and np.isfinite(w.array).all() for w in node.inputs[1:3]
+    )
+
+
+def _computes_on_integers(node: Node) -> bool:
+    op = node.op
+    if isinstance(op, Map):
+        return has_integer_form(op.expr, node.inputs)
+    if isinstance(op, Pool | Reduce):
+        return op.kind in ("mean", "sum") and node.output.dtype == F32
+    return is_layer(node) or (isinstance(op, Softmax | MatMul | Concat | Pad) and node.output.dtype == F32)
+
+
+class Placement:
+    """`tensors` are rounded. Those that only pick elements of one share its format, and are not listed."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.layers = [node for node in graph.nodes if is_layer(node)]
+        self._readers: dict[Value, list[Node | None]] = defaultdict(list)
+        for node in graph.nodes:
+            for value in node.inputs:
+                self._readers[value].append(node)
+        for port in graph.outputs:
+            self._readers[port.value].append(None)
+        self.layers_reading: dict[Value, list[Node]] = defaultdict(list)
+        for layer in self.layers:
+            self.layers_reading[self.source(layer.inputs[0])].append(layer)
+        layers = set(self.layers)
+        touched: list[Value] = []
+        for node in graph.nodes:
+            if not selects(node) and _computes_on_integers(node):
+                # A recurrent layer's states have formats of their own.
+                touched += node.inputs[:1] if node in layers else node.inputs
+                touched += [value for value in node.outputs if value not in node.outputs[1:2] or value.type.rank == 3]
+        sources = dict.fromkeys(map(self.source, touched))
+        self.tensors = [v for v in sources if not v.is_constant and self._readers[v] and not self._is_absorbed(v)]
+        self.before_layers: set[Value] = set()  # from which some layer is reached
+        for node in reversed(graph.nodes):
+            if node in layers or isinstance(node.op, MatMul) or not self.before_layers.isdisjoint(node.outputs):
+                self.before_layers.update(node.inputs)
+
+    @staticmethod
+    def source(value: Value) -> Value:
+        return selection_chain(value)[0]
+
+    def _is_absorbed(self, value: Value) -> bool:
+        """Whether its only reader can take it unrounded, which saves a rounding."""
+        (reader, *others), producer = self._readers[value], value.producer
+        if others or reader is None or producer is None:
+            return False
+        if isinstance(reader.op, Concat):
+            return True
+        constants = [operand.is_constant for operand in reader.inputs]
+        is_activation = isinstance(reader.op, Map) and is_arithmetic(reader.op.expr, constants)
+        return isinstance(producer.op, Linear) and is_activation and constants.count(False) == 1
