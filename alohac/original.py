@@ -110,7 +110,5 @@ class OriginalComparison:
             else:
                 yield None, f"{subject}: random samples say nothing of a quantized model's accuracy; add --data"
         if self._labelled == self._count:
-            yield (
-                None,
-                f"top-1 accuracy {self._right / self._count:.2%}; the original has {self._original_right / self._count:.2%}",
-            )
+            ours, theirs = self._right / self._count, self._original_right / self._count
+            yield None, f"top-1 accuracy {ours:.2%}; the original has {theirs:.2%}"

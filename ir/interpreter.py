@@ -32,7 +32,7 @@ def interpret_graph(
     observe: Callable[[Value, Array], None] | None = None,
     before: Callable[[Node, Sequence[Array]], None] | None = None,
 ) -> list[Array]:
-    """`observe` sees every input and result, and `before` each node with its operands. Each tensor is dropped after its last use."""
+    """`observe` sees every input and result, and `before` each node with its operands."""
     arrays = _bind(graph, inputs)
     last_reader: dict[Value, Node | None] = {value: node for node in graph.nodes for value in node.inputs}
     last_reader.update({port.value: None for port in graph.outputs})

@@ -87,6 +87,11 @@ def is_narrow(dtype: DType) -> bool:
     return dtype.kind in "iu" and dtype.itemsize <= 2
 
 
+def narrowed(array: Array) -> Array:
+    """16-bit integers as bytes, if they all fit."""
+    return array.astype(I8) if array.dtype == I16 and (array == array.astype(I8)).all() else array
+
+
 def sum_type(dtype: DType) -> DType:
     return I32 if is_narrow(dtype) else dtype
 

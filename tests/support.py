@@ -11,10 +11,13 @@ import pytest
 
 import alohac
 from alohac import running
+from alohac.backends.emit.golden import random_inputs
 from alohac.backends.registry import find_target
 from alohac.backends.targets.x86 import runs_here
 from alohac.data.dataset import described_ports
 from alohac.ir.architecture import load_architecture
+from alohac.ir.interpreter import interpret
+from alohac.ir.text.parser import load_module
 
 STRICT = "-std=c99 -pedantic -Wall -Wextra -Werror"
 SANITIZED = f"-O0 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all {STRICT}"
@@ -98,3 +101,23 @@ def check_c(model, folder, target="c", flags=SANITIZED, tolerance=1e-4, **option
     for sample, outputs in zip(samples, run_c(build, folder, samples, flags), strict=True):
         assert_close(outputs, reference(model, sample), tolerance, names)
     return build
+
+
+def samples_for(model, count=20):
+    samples = [inputs_for(model, seed) for seed in range(count)]
+    return dict(zip((info.name for info in model.graph.input), map(np.stack, zip(*samples, strict=True)), strict=True))
+
+
+def check_exact(build, folder):
+    """The C gives the interpreter's bits, on random inputs and on extreme ones."""
+    needs_cpu(build.manifest["target"])
+    build.save(folder)
+    module = load_module(folder / "source/final.air")
+    samples = [random_inputs(module.graph, seed) for seed in (1, 2)]
+    limits = [np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype) for x in samples[0]]
+    for pick in (lambda x: x > np.inf, lambda x: x < np.inf, lambda x: x > np.median(x)):
+        samples.append(
+            [np.where(pick(x), at.max, at.min).astype(x.dtype) for x, at in zip(samples[0], limits, strict=True)]
+        )
+    for sample, outputs in zip(samples, run_c(build, folder, samples), strict=True):
+        assert_close(outputs, interpret(module, sample), tolerance=0)

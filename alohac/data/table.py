@@ -131,7 +131,8 @@ class _Table:
             labels.append("" if self.label is None else cells[self.label].removesuffix(".0"))
         if len(marks) > 1:
             raise InputError(
-                f"{self._path}:{marks[',']} has a comma in a number, and line {marks['.']} a point; use one decimal mark and no grouping"
+                f"{self._path}:{marks[',']} has a comma in a number, and line {marks['.']} a point; "
+                "use one decimal mark and no grouping"
             )
         return labels
 

@@ -7,9 +7,9 @@ from alohac.backends.emit.program import Program
 from alohac.ir.errors import ConstraintError
 from alohac.ir.expr import Call, Literal, Operand
 from alohac.ir.graph import Node, Port
-from alohac.ir.ops import Gather, Linear, Map, Movement
+from alohac.ir.ops import Gather, Linear, Map, Movement, Recurrent
 from alohac.ir.schedule import ARENA, Run
-from alohac.ir.types import is_narrow
+from alohac.ir.types import is_narrow, narrowed
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
@@ -45,8 +45,10 @@ def computes_in_float(node: Node) -> bool:
 def _weights(node: Node) -> dict[str, int]:
     if not (node.macs and node.inputs[1].is_constant):
         return {}
+    weights = node.inputs[1].array
+    most = narrowed(weights[..., node.inputs[0].shape[-1] :]) if isinstance(node.op, Recurrent) else weights
     is_four_bit = isinstance(node.op, Linear) and node.op.four_bit and node.inputs[0].dtype.itemsize == 1
-    return {"weights": node.inputs[1].type.size, "weight_bits": 4 if is_four_bit else 8 * node.inputs[1].dtype.itemsize}
+    return {"weights": weights.size, "weight_bits": 4 if is_four_bit else 8 * most.itemsize}
 
 
 def _port(port: Port, program: Program) -> dict[str, Any]:

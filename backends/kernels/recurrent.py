@@ -1,11 +1,11 @@
 """RNN, GRU and LSTM. A block of units keeps all its gates in registers, from the products to the new state."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from alohac.backends.emit.code import ZERO, Index, address
+from alohac.backends.emit.code import Index, address
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.dialects import Vectors
@@ -17,7 +17,7 @@ from alohac.backends.kernels.tiling import even_width
 from alohac.ir.graph import Node
 from alohac.ir.ops import Recurrent
 from alohac.ir.ops.recurrent import Stage
-from alohac.ir.types import Array, is_narrow, round_up
+from alohac.ir.types import Array, is_narrow, narrowed, round_up
 
 _MAX_SUMS = 16
 
@@ -95,6 +95,16 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
 
 
 @dataclass(frozen=True)
+class _Source:
+    """A vector that is multiplied."""
+
+    name: str
+    weights: Array  # [sum, unit, input]
+    users: list[int]  # the sums that take it
+    products: Products
+
+
+@dataclass(frozen=True)
 class _StageWriter:
     f: Function
     op: Recurrent
@@ -102,17 +112,19 @@ class _StageWriter:
     stage: Stage
     rows: dict[str, int]  # where each table starts
 
-    def _sources(self) -> list[tuple[str, Array, list[int]]]:
-        """Each vector that is multiplied, its weights as [sum, unit, input], and the sums that take it."""
-        products, sums, width = self.products, self.stage.sums, self.f.node.inputs[0].shape[-1]
+    def _sources(self) -> list[_Source]:
+        sums, width = self.stage.sums, self.f.node.inputs[0].shape[-1]
         (vector,) = {term.vector for term in sums if term.vector}
-        weights = products.padded(self.f.node.inputs[1].array)
-        weights = np.pad(weights, [(0, 0), (0, 0), (0, -weights.shape[-1] % products.depth)])
-        from_input = [index for index, term in enumerate(sums) if term.reads_input]
-        from_vector = [index for index, term in enumerate(sums) if term.vector]
+        weights = self.products.padded(self.f.node.inputs[1].array)
+        weights = np.pad(weights, [(0, 0), (0, 0), (0, -weights.shape[-1] % self.products.depth)])
+
+        def source(name: str, columns: slice, users: list[int]) -> _Source:
+            part = narrowed(weights[[sums[index].gate for index in users], :, columns])
+            return _Source(name, part, users, replace(self.products, weights=part.dtype))
+
         return [
-            ("in", weights[[sums[index].gate for index in from_input], :, :width], from_input),
-            (vector, weights[[sums[index].gate for index in from_vector], :, width:], from_vector),
+            source("in", slice(0, width), [index for index, term in enumerate(sums) if term.reads_input]),
+            source(vector, slice(width, None), [index for index, term in enumerate(sums) if term.vector]),
         ]
 
     def _load(self, name: str, unit: Index) -> str:
@@ -122,37 +134,39 @@ class _StageWriter:
 
     def write(self, table: str, runs: list[Blocks]) -> None:
         f, sources = self.f, self._sources()
-        blocks = [
-            weights[:, first : first + run.width].reshape(1, -1, weights.shape[-1])
-            for run in runs
-            for first in run.starts
-            for _, weights, _ in sources
-        ]
-        f.table(table, np.concatenate([self.products.panels(block, block.shape[1]) for block in blocks], axis=1))
-        per_unit = sum(weights[:, 0].size for _, weights, _ in sources)
+        for source in sources:
+            blocks = [
+                source.weights[:, first : first + run.width].reshape(1, -1, source.weights.shape[-1])
+                for run in runs
+                for first in run.starts
+            ]
+            panels = [source.products.panels(block, block.shape[1]) for block in blocks]
+            f.table(f"{source.name}_{table}", np.concatenate(panels, axis=1))
         for run in runs:
             with f.loop("unit", run.starts) as unit:
-                f.line(self.products.declare_weights("w", table, unit * per_unit))
-                self._sums(sources, unit, run.width)
-                for vector, (offset, _) in enumerate(run.vectors(self.products.vectors.lanes)):
+                offsets = range(0, run.width, self.products.vectors.lanes)
+                self._start_sums(unit, offsets)
+                for source in sources:
+                    self._add_products(source, f"{source.name}_{table}", unit, offsets)
+                for vector, offset in enumerate(offsets):
                     with f.block():
                         self._update(vector, unit + offset)
 
-    def _sums(self, sources: list[tuple[str, Array, list[int]]], unit: Index, width: int) -> None:
-        f, products, c_type = self.f, self.products, self.products.vector_type
-        offsets, zero = range(0, width, products.vectors.lanes), products.vectors.literal(0, products.sum)
+    def _start_sums(self, unit: Index, offsets: range) -> None:
+        c_type, zero = self.products.vector_type, self.products.vectors.literal(0, self.products.sum)
         for index, term in enumerate(self.stage.sums):
             starts = [self._load(term.start, unit + offset) if term.start else zero for offset in offsets]
-            f.row([f"{c_type} {accumulator(index, vector)} = {start};" for vector, start in enumerate(starts)])
-        first = ZERO
-        for source, weights, users in sources:
-            with f.loop("i", range(0, weights.shape[-1], products.depth)) as i:
-                f.line(f"const {c_type} a = {products.splat_input(source, i)};")
-                for position, index in enumerate(users):
-                    row = first + (i * len(users) + position * products.depth) * width
-                    loads = [products.load_weights("w", row + offset * products.depth) for offset in offsets]
-                    f.row([products.step(accumulator(index, vector), "a", w) for vector, w in enumerate(loads)])
-            first += weights.shape[-1] * len(users) * width
+            self.f.row([f"{c_type} {accumulator(index, vector)} = {start};" for vector, start in enumerate(starts)])
+
+    def _add_products(self, source: _Source, table: str, unit: Index, offsets: range) -> None:
+        f, products, (sums, _, inputs) = self.f, source.products, source.weights.shape
+        with f.loop("i", range(0, inputs, products.depth)) as i:
+            f.line(products.declare_weights("w", table, unit * (sums * inputs) + i * (sums * offsets.stop)))
+            f.line(f"const {products.vector_type} a = {products.splat_input(source.name, i)};")
+            for position, index in enumerate(source.users):
+                starts = [Index(offset=(position * offsets.stop + offset) * products.depth) for offset in offsets]
+                loads = [products.load_weights("w", start) for start in starts]
+                f.row([products.step(accumulator(index, vector), "a", w) for vector, w in enumerate(loads)])
 
     def _update(self, vector: int, unit: Index) -> None:
         f, vectors, op = self.f, self.products.vectors, self.op

@@ -12,7 +12,7 @@ from alohac.ir.onnx_import.elementwise import ACTIVATIONS
 from alohac.ir.ops import Conv, Dequantize, Linear, Recurrent, Weights
 from alohac.ir.ops.recurrent import GATES
 from alohac.ir.rewrite import made_by
-from alohac.ir.types import F32, I32, Array
+from alohac.ir.types import F32, I32, Array, narrowed
 
 _INT4 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
 
@@ -77,7 +77,7 @@ def export_recurrent(w: Writer, node: Node, op: Recurrent) -> None:
         if not found:
             return w.constant(weights.array[..., columns].reshape(1, gates * units, -1))
         steps = np.broadcast_to(found[1], weights.shape)[..., columns.start]
-        return _dequantized(w, found[0][..., columns].reshape(1, gates * units, -1), steps, axis=1)
+        return _dequantized(w, narrowed(found[0][..., columns]).reshape(1, gates * units, -1), steps, axis=1)
 
     biases = np.zeros((2 * gates, units), F32)
     biases[:gates] = bias.array[:gates]

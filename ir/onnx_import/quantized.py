@@ -15,7 +15,7 @@ from alohac.ir.onnx_import.dense import matrix_product
 from alohac.ir.onnx_import.lowering import LOWERINGS, OnnxNode, lowers, normalized_axis, numpy_dtype
 from alohac.ir.onnx_import.shapes import pick
 from alohac.ir.ops import Dense, Dequantize, Quantize
-from alohac.ir.types import DTYPE_NAMES, F32, I8, I16, I32, U8, DType, integer_range, is_narrow
+from alohac.ir.types import DTYPE_NAMES, F32, I8, I16, I32, U8, DType, integer_range, is_narrow, narrowed
 
 _FOUR_BIT_TYPES = {onnx.TensorProto.INT4: I8, onnx.TensorProto.UINT4: U8}
 
@@ -164,8 +164,7 @@ def _centred(b: Builder, x: Value, zero: Value | None, axis: int, dtype: DType) 
 def _integer_operands(node: OnnxNode, b: Builder, x_axis: int, weight_axis: int) -> tuple[Value, int, Value]:
     """The input with its zero point, and signed weights. A zero point that is not one constant is taken off first."""
     weights = _centred(b, node[1], node.optional(3), weight_axis, I16)
-    if weights.is_constant and (weights.array == weights.array.astype(I8)).all():
-        weights = constant(weights.array, I8)
+    weights = constant(narrowed(weights.array)) if weights.is_constant else weights
     zero = node.optional(2) or constant(0, node[0].dtype)
     if zero.is_constant and zero.type.size == 1:
         return node[0], zero.array.item(), weights

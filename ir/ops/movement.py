@@ -175,6 +175,9 @@ class Pad(Movement):
     after: Ints
     fill: float = 0.0
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fill", float(self.fill))
+
     def infer(self, operands: Types) -> Types:
         (x,) = exactly(1, operands)
         require(len(self.before) == len(self.after) == x.rank >= 1, f"needs a pad for every axis of {x}")

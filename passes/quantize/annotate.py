@@ -10,7 +10,7 @@ from alohac.ir.builder import Builder
 from alohac.ir.formats import Format
 from alohac.ir.graph import Graph, Node, Value, constant
 from alohac.ir.ops import Linear, Map, Softmax
-from alohac.ir.types import F32, Array
+from alohac.ir.types import F32, I16, Array
 from alohac.passes.quantize import cells
 from alohac.passes.quantize.adopt import weights_node
 from alohac.passes.quantize.fixed_point import peel_clamps
@@ -23,6 +23,8 @@ from alohac.passes.quantize.statistics import Histogram, Statistics
 
 # The bits of each tensor's data, and of each layer's weights.
 Widths: TypeAlias = Mapping[Value | Node, int]
+
+_FEW = 3  # times as many units as inputs
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Annotator:
         """An engine has sums of more than 32 bits, and saturates only at the ends of a type."""
         self.graph = graph
         self.placement = placement
-        self._statistics = statistics
+        self.statistics = statistics
         self._scheme = scheme
         self._on_engine = on_engine
         self._ports = {placement.source(port.value) for port in graph.inputs + graph.outputs} if quantized_io else set()
@@ -80,11 +82,11 @@ class Annotator:
             readers = self.placement.layers_reading[value]
             is_inner = value in self.placement.before_layers and (value.producer or readers)
             is_narrow = value in self._ports or (is_inner and all(isinstance(node.op, Linear) for node in readers))
-            if self._statistics.histograms[value].is_finite:
+            if self.statistics.histograms[value].is_finite:
                 widths[value] = self._scheme.data_bits if is_narrow else 16
         for node in self.placement.layers:
             is_matrix = (
-                isinstance(node.op, Linear) and len(self._statistics.moments[node][0].means) != node.output.shape[-1]
+                isinstance(node.op, Linear) and len(self.statistics.moments[node][0].means) != node.output.shape[-1]
             )
             if self.placement.source(node.inputs[0]) in widths:
                 widths[node] = max(self._scheme.weight_bits, 4 if is_matrix or node.output.shape[-1] == 1 else 8)
@@ -92,7 +94,7 @@ class Annotator:
 
     def _histogram(self, value: Value) -> Histogram:
         """An engine holds its sums in the result's format, so that must cover them before their activation too."""
-        histograms, node = self._statistics.histograms, value.producer
+        histograms, node = self.statistics.histograms, value.producer
         sums = [x for x in node.inputs if x in histograms and x not in self._rounded] if node else []
         return max((histograms[x] for x in (value, *sums)), key=lambda seen: max(-seen.low, seen.high))
 
@@ -116,7 +118,7 @@ class Annotator:
 
     def _rounded_layer(self, node: Node, grid: Grid, x: Format) -> RoundedLayer:
         """The bias takes up the mean of the rounding errors."""
-        weights, bias, moments = node.inputs[1].array, node.inputs[2].array, self._statistics.moments[node]
+        weights, bias, moments = node.inputs[1].array, node.inputs[2].array, self.statistics.moments[node]
         if isinstance(node.op, Linear):
             unlimited = self._on_engine and self._on_engine(node)
             integers, steps = round_weights(weights, grid, None if unlimited else x, moments[0])
@@ -124,7 +126,9 @@ class Annotator:
             drift = errors.reshape(len(moments[0].means), -1, errors.shape[1]) @ moments[0].means[:, :, None]
             return RoundedLayer(integers, steps, (bias + drift.reshape(-1)).astype(F32))
         parts = _weight_parts(node)
-        results = list(map(round_weights, parts, (grid, grid), (x, cells.HIDDEN), moments))
+        # Raw features differ far more in size than states do. Where they are few, 16 bits for them cost little.
+        input_grid = replace(grid, bits=16) if parts[0].size * _FEW <= parts[1].size else grid
+        results = list(map(round_weights, parts, (input_grid, grid), (x, cells.HIDDEN), moments))
         integers = np.concatenate([part for part, _ in results], axis=1).reshape(weights.shape)
         steps = np.concatenate([np.broadcast_to(step[:, None], part.shape) for part, step in results], axis=1)
         steps, corrected = steps.reshape(weights.shape), bias.astype(F32)
@@ -147,7 +151,8 @@ class Annotator:
             b.label, inputs = node.label, [renamed.get(value, value) for value in node.inputs]
             if node in widths and (only is None or node in only):
                 layers[node] = layer = self._layer(node, widths[node], formats[self.placement.source(node.inputs[0])])
-                inputs[1:3] = weights_node(b, layer.integers, layer.steps, widths[node]), constant(layer.bias)
+                bits = 16 if layer.integers.dtype == I16 else widths[node]
+                inputs[1:3] = weights_node(b, layer.integers, layer.steps, bits), constant(layer.bias)
             for old, new in zip(node.outputs, b.emit(node.op, *inputs), strict=True):
                 define(old, new)
         outputs = tuple(replace(port, value=renamed.get(port.value, port.value)) for port in self.graph.outputs)

@@ -60,7 +60,8 @@ class Calibration:
 
         annotator = calibrated(graph, "calibrating")
         # Equalization can help much or hurt much, so it is tried and measured.
-        if scheme.weight_bits < 16 and (equalized := equalize(graph)):
+        peaks = None if scheme.power_of_two else annotator.statistics.channel_peaks
+        if scheme.weight_bits < 16 and (equalized := equalize(graph, peaks)):
             options = [annotator, calibrated(equalized, "calibrating, equalized")]
             marks = [option.mark(option.first_widths()) for option in options]
             plain, even = map(worst, ranking.losses("comparing", [marked.graph for marked in marks], marks[0]))

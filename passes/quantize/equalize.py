@@ -4,6 +4,7 @@ It leaves the float result as it was, because ReLU, pools and means commute with
 """
 
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -53,18 +54,31 @@ def _by_input(node: Node, weights: Array) -> Array:
     return weights.reshape(node.op.groups if isinstance(node.op, Conv) else 1, -1, weights.shape[-1])
 
 
-def equalize(graph: Graph) -> Graph | None:
-    """None if no two layers allow it."""
+def _by_weights(rows: Array, following: Array) -> Array:
+    """For weights with one step per tensor: gives a channel's weights the same range in both layers."""
+    before, after = np.abs(rows).max(axis=1), np.abs(following).max(axis=1).reshape(-1)
+    with np.errstate(all="ignore"):
+        return np.where((before > 0) & (after > 0), np.sqrt(after / before), 1).clip(1 / _MAX_FACTOR, _MAX_FACTOR)
+
+
+def _by_data(peaks: Array, following: Array) -> Array:
+    """For weights with a step per channel: lifts the quiet channels of the tensor between the layers.
+
+    That is free before a depthwise layer, but for samples beyond those seen. Other layers pay for it in their
+    weights, so they meet it half way.
+    """
+    room = (peaks.max() + 1e-30) / (peaks + peaks.max() / _MAX_FACTOR**2 + 1e-30)
+    return np.asarray(room ** (0.8 if following.shape[-1] == 1 else 0.5))
+
+
+def equalize(graph: Graph, peaks: Mapping[Value, Array] | None) -> Graph | None:
+    """Evens out the data if `peaks` gives each channel's, else the weights. None if no layers allow it."""
     pairs = _pairs(graph)
     scaled = {node: [np.array(v.array, F32, order="C") for v in node.inputs[1:3]] for pair in pairs for node in pair}
-    for first, second in pairs * _ROUNDS:
+    for first, second in pairs * (1 if peaks else _ROUNDS):
         (weights, bias), following = scaled[first], _by_input(second, scaled[second][0])
         rows = weights.reshape(len(weights), -1)
-        before, after = np.abs(rows).max(axis=1), np.abs(following).max(axis=1).reshape(-1)
-        with np.errstate(all="ignore"):
-            factors = np.where((before > 0) & (after > 0), np.sqrt(after / before), 1).clip(
-                1 / _MAX_FACTOR, _MAX_FACTOR
-            )
+        factors = _by_data(peaks[second.inputs[0]], following) if peaks else _by_weights(rows, following)
         rows *= factors[:, None]
         bias *= factors
         following /= factors.reshape(len(following), 1, -1)

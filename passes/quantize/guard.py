@@ -84,8 +84,9 @@ class Guard:
             narrow = [part for part, bits in widths.items() if bits < 16]
             if not narrow:
                 raise ConstraintError(
-                    f"quantizing loses {loss.value:.3g} ({loss.metric}) even with 16 bits everywhere, but the budget is "
-                    f"{loss.budget:g}; calibrate on more varied samples, raise --max-loss, or use --precision float32"
+                    f"quantizing loses {loss.value:.3g} ({loss.metric}) even with 16 bits everywhere, "
+                    f"but the budget is {loss.budget:g}; calibrate on more varied samples, raise --max-loss, "
+                    "or leave out --calibrate"
                 )
             if unknown := [part for part in narrow if (part, widths[part]) not in harm]:
                 alone = [self.annotator.mark(widths, {part}).graph for part in unknown]

@@ -24,6 +24,7 @@ from alohac.passes.quantize.marks import selects
 from alohac.passes.quantize.rounding import MAX_SUM, largest_sums
 
 _MAX_LOOK_BACK = 50
+_LEAST_FACTOR = 1024
 
 
 def integerize(byte_types: Sequence[DType], graph: Graph) -> Graph:
@@ -217,9 +218,17 @@ def _total(op: Pool | Reduce, x: Value, x_format: Format, b: Rewriter) -> Scaled
 
 
 def _product(b: Rewriter, *factors: tuple[Value, Format]) -> Scaled:
-    (left, first), (_, second) = factors
-    bound = float(left.shape[-1] * first.magnitude * second.magnitude)
-    if bound > MAX_SUM:
-        raise NoIntegerFormError
-    centred = [b.map(cast(X, I32) - integer(number_format.zero_point), x) for x, number_format in factors]
-    return Scaled(b.apply(MatMul(), *centred), np.asarray(first.scale * second.scale), np.zeros(()), np.asarray(bound))
+    """Factors of 16 bits give up as many as their sums need."""
+    depth, sizes = factors[0][0].shape[-1], [number_format.magnitude for _, number_format in factors]
+    shifts, operands, scale = [0, 0], [], 1.0
+    while depth * sizes[0] * sizes[1] > MAX_SUM:
+        larger = int(sizes[1] > sizes[0])
+        if sizes[larger] < _LEAST_FACTOR:
+            raise NoIntegerFormError
+        sizes[larger], shifts[larger] = sizes[larger] // 2 + 1, shifts[larger] + 1
+    for (x, number_format), shift in zip(factors, shifts, strict=True):
+        operands.append(b.map((cast(X, I32) + integer((1 << shift >> 1) - number_format.zero_point)) >> shift, x))
+        scale *= number_format.scale * 2**shift
+    return Scaled(
+        b.apply(MatMul(), *operands), np.asarray(scale), np.zeros(()), np.asarray(depth * sizes[0] * sizes[1])
+    )

@@ -29,7 +29,7 @@ def _layer_behind(value: Value, marked: Marked) -> Node | None:
 def _weight_format(steps: Array, bits: int) -> str:
     mantissas, exponents = np.frexp(steps)
     if (mantissas == 0.5).all():
-        return ", ".join(q_notation(bits, 1 - int(exponent)) for exponent in dict.fromkeys(exponents.flat))
+        return q_notation(bits, 1 - int(exponents.flat[-1]))  # of the state, in a recurrent layer
     return f"int{bits}"
 
 

@@ -102,6 +102,7 @@ class Statistics:
     ) -> None:
         self.histograms = {value: Histogram() for value in (*placement.tensors, *extra)}
         sums: dict[Node, list[_MomentSums]] = {node: [] for node in placement.layers}
+        self.channel_peaks: dict[Value, Array] = {}  # of each layer's input
         random = np.random.default_rng(0)
 
         def see_value(value: Value, array: Array) -> None:
@@ -110,6 +111,8 @@ class Statistics:
 
         def see_node(node: Node, operands: Sequence[Array]) -> None:
             if node in sums:
+                peaks = np.abs(operands[0]).reshape(-1, operands[0].shape[-1]).max(axis=0)
+                self.channel_peaks[node.inputs[0]] = np.maximum(self.channel_peaks.get(node.inputs[0], 0), peaks)
                 parts = _sum_inputs(node, operands)
                 sums[node] = sums[node] or [_MomentSums() for _ in parts]
                 for total, patches in zip(sums[node], parts, strict=True):
