@@ -14,9 +14,11 @@ from networks import NETWORKS
 from onnx_graph import OnnxGraph
 
 from alohac.backends.emit.golden import random_inputs
+from alohac.passes.quantize.marks import is_quantized
 from alohac.sources import load_source
 
 TURN_SECONDS = 0.02
+QUANTIZED_LIMIT = 0.25  # runtimes round differently, and each layer amplifies a step's difference
 
 
 def fastest_times(contenders, seconds):
@@ -33,9 +35,9 @@ def fastest_times(contenders, seconds):
     return best
 
 
-def contenders_for(path, inputs, target):
+def contenders_for(path, inputs, target, io="model"):
     found = {peer.__name__: peer(path, inputs) for peer in peers.installed()}
-    return {"alohac": peers.ours(path, inputs, target=target)} | {name: c for name, c in found.items() if c}
+    return {"alohac": peers.ours(path, inputs, target=target, io=io)} | {name: c for name, c in found.items() if c}
 
 
 def call_overheads(folder, target):
@@ -54,10 +56,12 @@ def worst_error(outputs, expected):
 def compare(path, target, seconds, overheads):
     """Prints a row, and returns how many times faster alohac is than the fastest peer."""
     graph = load_source(path).module.graph
-    contenders = contenders_for(path, random_inputs(graph), target)
+    quantized = is_quantized(graph)  # then integers go in and out, as in a .tflite file
+    contenders = contenders_for(path, random_inputs(graph), target, "quantized" if quantized else "model")
+    limits = (QUANTIZED_LIMIT,) * 2 if quantized else (1e-3, 1e-4)
     expected = [array.copy() for array in contenders["onnxruntime"].outputs()]
     errors = {name: worst_error(contender.outputs(), expected) for name, contender in contenders.items()}
-    if wrong := {name: error for name, error in errors.items() if not error <= (1e-4 if name == "alohac" else 1e-3)}:
+    if wrong := {name: error for name, error in errors.items() if not error <= limits[name == "alohac"]}:
         sys.exit(f"{path.stem}: outputs differ from onnxruntime's: {wrong}")
     times = {name: us - overheads[name] for name, us in fastest_times(contenders, seconds).items()}
     ours = times.pop("alohac")

@@ -19,8 +19,13 @@ class Contender:
 
 
 def ours(path, inputs, **options):
-    native = alohac.compile(path, **options).native
-    return Contender(native.run, lambda: native.infer(inputs, {}))
+    build = alohac.compile(path, **options)
+
+    def outputs():
+        pairs = zip(build.native.infer(inputs, {}), build.manifest["outputs"], strict=True)
+        return [(y.astype(np.float32) - port.get("zero_point", 0)) * port.get("scale", 1) for y, port in pairs]
+
+    return Contender(build.native.run, outputs)
 
 
 def onnxruntime(path, inputs):

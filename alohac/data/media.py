@@ -12,7 +12,7 @@ from alohac.ir.types import I16, Array
 
 _IMAGES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 SUFFIXES = (*_IMAGES, ".wav")
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_MODES = {1: "L", 3: "RGB"}
 
 
 def from_files(path: Path, port: Input, description: Description) -> Dataset:
@@ -78,8 +78,8 @@ class _Images:
             sizes = "{}x{} pixels, but the model takes {}x{}".format(*image.size, *self._size)
             raise InputError(f"{path} has {sizes}; describe the folder in a YAML file with `resize: stretch` or `crop`")
         pixels = np.atleast_3d(np.asarray(image))
-        if self._description.channels == "bgr" and self._channels > 1:
-            pixels = pixels[..., [2, 1, 0, 3][: self._channels]]
+        if self._description.channels == "bgr":
+            pixels = pixels[..., ::-1]
         return pixels.transpose(2, 0, 1) if self._planar else pixels
 
 

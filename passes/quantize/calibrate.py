@@ -53,7 +53,7 @@ class Calibration:
         ranking = Judge(graph, self.samples, _spread(fitting, _MAX_RANKING), self.progress, self.max_loss)
 
         def calibrated(candidate: Graph, title: str) -> Annotator:
-            placement = Placement(candidate)
+            placement = Placement(candidate, fuses_residuals=on_engine is None)
             engine_sums = [node.output for node in placement.layers if on_engine and on_engine(node)]
             statistics = Statistics(candidate, placement, self._counted(title, fitting), engine_sums)
             return Annotator(candidate, placement, statistics, scheme, on_engine, quantized_io)

@@ -80,7 +80,8 @@ def fixed_layer(
     if max(largest[0] * 2.0**shift, largest[1]) > MAX_SUM:
         raise NoIntegerFormError
     op, scales[0] = replace(op, input_shift=shift), scales[0] / 2**shift
-    rows = np.rint(np.concatenate([bias * 2.0**SUM_BITS, *scales]))
+    # Both scaled sums are floored, which loses one step between them on average.
+    rows = np.rint(np.concatenate([bias * 2.0**SUM_BITS + 1, *scales]))
     # Each scaled sum then stays below 2^29, which leaves room for the bias and for a doubling.
     if not (np.abs(rows[: len(bias)]).max() < 2**28 and np.abs(rows).max() < 2**30):
         raise NoIntegerFormError

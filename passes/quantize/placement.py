@@ -42,7 +42,9 @@ def _computes_on_integers(node: Node) -> bool:
 class Placement:
     """`tensors` are rounded. Those that only pick elements of one share its format, and are not listed."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, fuses_residuals: bool) -> None:
+        self._fuses_residuals = fuses_residuals
+        self._position = {value: index for index, node in enumerate(graph.nodes) for value in node.outputs}
         self.layers = [node for node in graph.nodes if is_layer(node)]
         self._readers: dict[Value, list[Node | None]] = defaultdict(list)
         for node in graph.nodes:
@@ -79,5 +81,13 @@ class Placement:
         if isinstance(reader.op, Concat):
             return True
         constants = [operand.is_constant for operand in reader.inputs]
-        is_activation = isinstance(reader.op, Map) and is_arithmetic(reader.op.expr, constants)
-        return isinstance(producer.op, Linear) and is_activation and constants.count(False) == 1
+        if not (
+            isinstance(producer.op, Linear) and isinstance(reader.op, Map) and is_arithmetic(reader.op.expr, constants)
+        ):
+            return False
+        # The layer's own code adds a residual that is ready before it runs.
+        residuals = [x for x in reader.inputs if not x.is_constant and x is not value]
+        return value.shape == reader.output.shape and all(
+            self._fuses_residuals and x.shape == value.shape and self._position.get(x, -1) < self._position[value]
+            for x in residuals
+        )

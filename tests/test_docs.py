@@ -1,0 +1,28 @@
+import re
+from pathlib import Path
+
+import alohac
+from alohac.ir.onnx_import.lowering import LOWERINGS
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text())
+
+
+def test_every_operator_is_listed():
+    listed = set(re.findall(r"\w+", (ROOT / "docs/onnx.md").read_text()))
+    assert {name.rpartition(".")[2] for name in LOWERINGS} - listed == set()
+
+
+def test_the_python_example_runs(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("usage.md", "python")[0], names := {})
+    assert names["scores"].argmax() == names["np"].load("examples/digits_test.npz")["y"][0]
+
+
+def test_the_ir_example_compiles(tmp_path):
+    (tmp_path / "m.air").write_text(blocks("ir.md", "")[0])
+    assert alohac.compile(tmp_path / "m.air")([[1, 1]]).tolist() == [[3.5, 0]]
