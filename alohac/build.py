@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 class Build:
     """A C project in memory. Calling it compiles the C once, and then runs it in this process."""
 
-    def __init__(self, project: Project, marked: Graph | None) -> None:
+    def __init__(self, project: Project, marked: Graph | None, source: Path | None) -> None:
+        self._source = source and source.resolve()
         self._project = project
         self._marked = marked
 
@@ -35,14 +36,16 @@ class Build:
         return summarize(self.manifest)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        folder.save_project(self._project, Path(path))
+        folder.save_project(self._project, Path(path), self._source)
 
     def to_qdq(self) -> "onnx.ModelProto":
         """The quantized model as ONNX, with QuantizeLinear and DequantizeLinear nodes."""
         from alohac.ir.onnx_export import export_model
 
         if self._marked is None:
-            raise InputError("there is no quantized model to export; add --calibrate DATA")
+            raise InputError(
+                "there is no quantized model to export; calibrate a float model, or give the dump of `quantize`"
+            )
         return export_model(self._marked)
 
     @cached_property

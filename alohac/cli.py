@@ -32,11 +32,6 @@ def _shapes(arguments: list[str] | None) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def _refuse_to_overwrite(flag: str, output: Path | None, *inputs: Path | None) -> None:
-    if output and output.exists() and (output.is_dir() or any(p and p.exists() and output.samefile(p) for p in inputs)):
-        raise InputError(f"{flag} {output} is a folder, or a file that this command reads; name a new file")
-
-
 def _show_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
@@ -88,9 +83,10 @@ def _compile(
 ) -> None:
     """Compile a model to a C project. The word `compile` may be left out."""
     from alohac.compiler import compile
-    from alohac.folder import write_atomically
+    from alohac.folder import ORIGINAL, SOURCE, check_result_path, write_atomically
 
-    _refuse_to_overwrite("--export-qdq", export_qdq, model, calibrate)
+    if export_qdq:
+        check_result_path("--export-qdq", export_qdq, ".onnx", [model, output / SOURCE / ORIGINAL])
     build = compile(
         model,
         target=target,
@@ -119,11 +115,9 @@ def _run(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT.npz", help="Gets one array per output.")],
 ) -> None:
     """Build a project and run it on samples."""
-    from alohac.running import run_project, save_arrays
+    from alohac.running import run_project
 
-    _refuse_to_overwrite("-o", output, data)
-    arrays = run_project(project, data)
-    save_arrays(arrays, output)
+    arrays = run_project(project, data, output)
     print(f"{output}: " + ", ".join(f"{name!r} {list(array.shape)}" for name, array in arrays.items()))
 
 

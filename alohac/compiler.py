@@ -1,5 +1,6 @@
 """A compile from start to end."""
 
+import os
 from pathlib import Path
 
 from alohac import folder
@@ -11,7 +12,7 @@ from alohac.ir.module import Module
 from alohac.ir.text import weights
 from alohac.ir.text.printer import print_module
 from alohac.ir.verify import verify
-from alohac.passes.pipeline import QUANTIZE, pipeline, remaining_passes, run_passes
+from alohac.passes.pipeline import EARLY_STAGES, QUANTIZE, pipeline, remaining_passes, run_passes
 from alohac.passes.quantize.calibrate import Calibration
 from alohac.passes.quantize.marks import is_quantized
 from alohac.progress import progress_bars
@@ -55,13 +56,15 @@ def compile(
     )
     source = load_source(model, shape)
     module, original = with_options(source.module, options, restart=calibrate is not None), source.onnx_bytes
+    is_early = source.module.stage in EARLY_STAGES or calibrate is not None or "precision" in options
     del source  # so that each pass can free the weights that it replaces
     backend = backend_of(module)
     verify(module, backend)
-    wanted = calibrated_precision(backend, options.get("precision"), calibrate is not None, max_loss)
+    precision = module.options.get("precision") if is_early else None
+    wanted = calibrated_precision(backend, precision, calibrate is not None, max_loss)
 
     dumps, stages = _TextFolder("ir"), ["import", *(step.name for step in pipeline(backend))]
-    calibration = marked = None
+    calibration, marked = None, module.graph if is_quantized(module.graph) else None
     if dump_ir:
         dumps.add(f"{stages.index(module.stage):02}-{module.stage}{text.SUFFIX}", module)
     with progress_bars(wanted is not None) as progress:
@@ -82,4 +85,4 @@ def compile(
     files = project.files | dumps.files() | kept.files()
     if original:
         files[f"{folder.SOURCE}/{folder.ORIGINAL}"] = original
-    return Build(Project(files, manifest), marked)
+    return Build(Project(files, manifest), marked, Path(model) if isinstance(model, str | os.PathLike) else None)

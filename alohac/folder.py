@@ -37,6 +37,13 @@ def listed_files(manifest: Manifest) -> list[str]:
     return [str(path) for path in paths if not path.is_absolute() and ".." not in path.parts]
 
 
+def check_result_path(flag: str, path: Path, suffix: str, needed: list[Path]) -> None:
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise InputError(f"{flag} {path} must name a file that ends in {suffix}")
+    if path.resolve() in [other.resolve() for other in needed]:
+        raise InputError(f"{flag} {path} is a file that this command needs; name a new file")
+
+
 def write_atomically(path: Path, contents: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".alohac-", dir=path.parent) as staging:
@@ -57,13 +64,15 @@ def _refuse_foreign_files(folder: Path, names: list[str], own: set[str]) -> None
         )
 
 
-def save_project(project: Project, folder: Path) -> None:
+def save_project(project: Project, folder: Path, source: Path | None = None) -> None:
     """Everything is written beside the folder's files first, so a full disk changes none of them."""
     names = [manifests.FILE_NAME, *sorted(project.files)]
     manifest = json.dumps({**project.manifest, "files": names}, indent=1) + "\n"
     files = {manifests.FILE_NAME: manifest.encode(), **project.files}
     own = set(listed_files(_own_manifest(folder) or {}))
     _refuse_foreign_files(folder, names, own)
+    if source in {(folder / name).resolve() for name in own}:
+        raise InputError(f"compiling into {folder} would replace its own input, {source}; choose another folder")
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     with tempfile.TemporaryDirectory(prefix=".alohac-", dir=nearest) as staging:
         staged = {name: Path(staging) / str(number) for number, name in enumerate(names)}

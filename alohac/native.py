@@ -24,10 +24,12 @@ class LoadedModel:
 
     def __init__(self, project: Project) -> None:
         manifest, name = project.manifest, project.manifest["name"]
+        if "cross" in manifest:
+            raise InputError(f"code for {manifest['target']} cannot run in this process; save it, and use `alohac run`")
         with tempfile.TemporaryDirectory(prefix="alohac-") as directory:
             sources = {path: data for path, data in project.files.items() if not path.startswith(("source/", "ir/"))}
             folder.save_project(Project(sources, manifest), Path(directory))
-            toolchain.make(Path(directory), "shared")
+            toolchain.build(Path(directory), "shared")
             library = ctypes.CDLL(f"{directory}/lib{name}.so")
         storage = np.zeros(manifest["arena_bytes"] + manifest["arena_align"], np.uint8)
         self._arena = storage[-storage.ctypes.data % manifest["arena_align"] :]

@@ -10,7 +10,7 @@ from alohac.comparing import Difference
 from alohac.ir.graph import Graph
 from alohac.ir.interpreter import interpret_graph
 from alohac.ir.types import Array
-from alohac.passes.quantize.fidelity import Loss, softmax_length
+from alohac.passes.quantize.fidelity import OutputLoss, worst
 from alohac.passes.quantize.marks import format_of, is_quantized
 from alohac.sources import load_source
 from alohac.summary import printable
@@ -47,11 +47,7 @@ class OriginalComparison:
         self._differences = [Difference() for _ in graph.outputs]
         budget = manifest.get("quantization", {}).get("given_max_loss")
         self._losses = [
-            Loss(
-                softmax_length(original.value),
-                step.scale if (step := port.format or format_of(original.value)) else 0,
-                budget,
-            )
+            OutputLoss(original.value, port.format or format_of(original.value), budget)
             for original, port in zip(self._model.outputs, graph.outputs, strict=True)
         ]
         self._count = self._labelled = self._right = self._original_right = 0
@@ -72,7 +68,7 @@ class OriginalComparison:
             difference.add(got, wanted)
             if port.format and got.dtype.kind != "f":
                 got, wanted = port.format.dequantize(got), port.format.dequantize(wanted)
-            loss.add(got, port.format.dequantize(port.format.quantize(wanted)) if port.format else wanted)
+            loss.add(got, wanted)
         self._count += 1
         classes = real[0].size
         if (
@@ -96,7 +92,8 @@ class OriginalComparison:
         """Whether each holds, or None where it only informs."""
         calibration = self._manifest.get("quantization")
         is_exact = not (calibration or self._manifest["integer_macs"] or is_quantized(self._model))
-        for port, difference, loss in zip(self._graph.outputs, self._differences, self._losses, strict=True):
+        for port, difference, losses in zip(self._graph.outputs, self._differences, self._losses, strict=True):
+            loss = worst(losses.parts)
             subject = f"{printable(port.name)!r} against the original model ({self._engine})"
             if is_exact:
                 yield (
@@ -105,8 +102,8 @@ class OriginalComparison:
                 )
             elif real_data or not (calibration or is_quantized(self._model)):
                 budget = loss.budget * (_SAMPLING_MARGIN if calibration else 1)
-                agreement = f"the same top-1 on {difference.same_top} of {self._count}"
-                yield loss.value <= budget, f"{subject}: {loss.metric} {loss.value:.2g} (limit {budget:g}), {agreement}"
+                agreement = f", the same top-1 on {difference.same_top} of {self._count}" * (port.value.type.size > 1)
+                yield loss.value <= budget, f"{subject}: {loss.metric} {loss.value:.2g} (limit {budget:g}){agreement}"
             else:
                 yield None, f"{subject}: random samples say nothing of a quantized model's accuracy; add --data"
         if self._labelled == self._count:

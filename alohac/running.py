@@ -14,31 +14,34 @@ from alohac.ir.types import Array, TensorType
 
 
 def run_samples(
-    program: Path, samples: Iterable[Sequence[Array]], results: Sequence[TensorType]
+    project: Path, program: str, samples: Iterable[Sequence[Array]], results: Sequence[TensorType]
 ) -> Iterator[list[Array]]:
     """What the runner, or the tracer, writes for each sample."""
-    samples_path, results_path, count = program.with_name("samples"), program.with_name("results"), 0
+    samples_path, results_path, count = project / "samples", project / "results", 0
     with samples_path.open("wb") as file:
         for sample in samples:
             file.write(b"".join([b"\0", *(array.tobytes() for array in sample)]))
             count += 1
-    toolchain.execute(program, "run", str(samples_path), str(results_path))
+    toolchain.start(project, f"start-{program}")
     with results_path.open("rb") as file:
         for _ in range(count):
             yield [np.frombuffer(file.read(tensor.nbytes), tensor.dtype).reshape(tensor.shape) for tensor in results]
 
 
-def run_project(project: Path, data: Path) -> dict[str, Array]:
-    """Each output under its name, as [samples, *shape]."""
+def run_project(project: Path, data: Path, output: Path) -> dict[str, Array]:
+    """Saves each output under its name, as [samples, *shape]."""
     manifest = folder.read_manifest(project)
     samples = load_data(data, described_ports(manifest, "inputs"))
+    folder.check_result_path("-o", output, ".npz", [Path(samples.source)])
     names, types = zip(*((port.name, port.type) for port in described_ports(manifest, "outputs")), strict=True)
     with toolchain.built_copy(project, "obj/runner") as copy:
-        results = list(run_samples(copy / "obj/runner", samples, types))
-    return {name: np.stack(arrays) for name, arrays in zip(names, zip(*results, strict=True), strict=True)}
+        results = list(run_samples(copy, "runner", samples, types))
+    stacked = {name: np.stack(arrays) for name, arrays in zip(names, zip(*results, strict=True), strict=True)}
+    _save_arrays(stacked, output)
+    return stacked
 
 
-def save_arrays(arrays: dict[str, Array], path: Path) -> None:
+def _save_arrays(arrays: dict[str, Array], path: Path) -> None:
     """As `numpy.savez`, which cannot take the names `file` and `allow_pickle`."""
     contents = io.BytesIO()
     with zipfile.ZipFile(contents, "w") as archive:

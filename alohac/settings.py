@@ -10,6 +10,8 @@ from alohac.ir.architecture import load_architecture, parse_architecture
 from alohac.ir.documents import read_text
 from alohac.ir.errors import InputError
 from alohac.ir.module import IMPORTED, Module
+from alohac.ir.types import is_narrow
+from alohac.passes.pipeline import EARLY_STAGES
 from alohac.passes.quantize.scheme import SCHEMES
 
 DEFAULTS = {"target": "c", "name": "model", "io": "model"}
@@ -56,6 +58,17 @@ def with_options(module: Module, given: dict[str, str], restart: bool = False) -
         stored.pop("arch", None)
     options = stored | given
     check_name(options["name"])
+    changed = [f"--{key}" for key in ("precision", "io") if options.get(key) != stored.get(key)] + [
+        "--calibrate"
+    ] * restart
+    if (
+        changed
+        and module.stage not in EARLY_STAGES
+        and any(is_narrow(node.output.dtype) for node in module.graph.nodes)
+    ):
+        raise InputError(
+            f"this IR is quantized already, so {changed[0]} comes too late; use a dump from before `quantize`"
+        )
     if not restart and {**options, "name": ""} == {**DEFAULTS, **module.options, "name": ""}:
         return Module(module.graph, module.schedule, options, module.stage)
     return Module(module.graph, None, options, IMPORTED)
@@ -82,6 +95,6 @@ def calibrated_precision(backend: Backend, given: str | None, has_data: bool, ma
         raise InputError("--calibrate quantizes, so it does not go with --precision float32")
     if given and given not in backend.precisions:
         raise InputError(f"the target {backend.name} takes --precision {', '.join(backend.precisions)}, not {given}")
-    if max_loss is not None and not max_loss > 0:
-        raise InputError(f"--max-loss must be above 0, not {max_loss}")
+    if max_loss is not None and not 1e-30 <= max_loss <= 1e30:
+        raise InputError(f"--max-loss must be from 1e-30 to 1e30, not {max_loss}")
     return given or backend.precisions[0]

@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from alohac import folder
+from alohac.backends.emit.manifest import Manifest
 from alohac.ir.errors import ConstraintError, InputError
 
 _SHOWN_LINES = 20
@@ -25,14 +25,32 @@ def _last_lines(output: str) -> str:
     return "\n".join(output.strip().splitlines()[-_SHOWN_LINES:])
 
 
-def make(project: Path, *goals: str) -> None:
-    compiler = next(iter(shlex.split(os.environ.get("CC", ""))), "cc")
-    _require(compiler, "a C compiler", "install gcc or clang, or set CC to one")
+def _require_tools(manifest: Manifest) -> None:
     _require("make", "make", "install GNU make")
+    for program, packages in manifest.get("cross", {}).get("packages", {}).items():
+        _require(program, f"a tool for {manifest['target']}", f"on Debian, install {packages}")
+    if "CC" in os.environ or "cross" not in manifest:
+        compiler = next(iter(shlex.split(os.environ.get("CC", ""))), "cc")
+        _require(compiler, "a C compiler", "install gcc or clang, or set CC to one")
+
+
+def _make(project: Path, *goals: str) -> subprocess.CompletedProcess[str]:
     command = ["make", f"-j{os.cpu_count() or 1}", "--silent", *goals]
-    environment = {name: value for name, value in os.environ.items() if name != "MAKEFLAGS"}
-    result = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True, errors="replace")
-    if result.returncode:
+    environment = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MAKELEVEL")}
+    return subprocess.run(
+        command,
+        cwd=project,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+
+
+def build(project: Path, *goals: str) -> None:
+    _require_tools(folder.read_manifest(project))
+    if (result := _make(project, *goals)).returncode:
         raise InputError(f"the project does not build:\n{_last_lines(result.stderr)}")
 
 
@@ -45,22 +63,20 @@ def built_copy(project: Path, *goals: str) -> Iterator[Path]:
             if not name.startswith((f"{folder.SOURCE}/", "ir/")):
                 (Path(copy) / name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(project / name, Path(copy) / name)
-        make(Path(copy), *goals)
+        build(Path(copy), *goals)
         yield Path(copy)
 
 
-def execute(program: Path, *arguments: str) -> str:
-    result = subprocess.run([program, *arguments], capture_output=True, text=True, errors="replace")
-    if result.returncode < 0:
-        raise ConstraintError(f"the model was stopped by a signal: {signal.strsignal(-result.returncode)}")
-    if result.returncode:
-        raise ConstraintError(_last_lines(result.stderr))
+def start(project: Path, goal: str) -> str:
+    """Runs a goal that starts a built program, natively or under the target's emulator."""
+    if (result := _make(project, goal)).returncode:
+        raise ConstraintError(f"the model failed:\n{_last_lines(result.stdout + result.stderr)}")
     return result.stdout
 
 
-def section_sizes(objects: list[Path]) -> tuple[int, int]:
+def section_sizes(manifest: Manifest, objects: list[Path]) -> tuple[int, int]:
     """The bytes that object files take in flash, and in RAM."""
-    _require("size", "size", "install binutils")
-    rows = [line.split()[:3] for line in execute(Path("size"), *map(str, objects)).splitlines()[1:]]
+    _require(program := f"{manifest.get('cross', {}).get('prefix', '')}size", "size", "install binutils")
+    rows = [line.split()[:3] for line in subprocess.check_output([program, *objects], text=True).splitlines()[1:]]
     text, data, zeroed = (sum(map(int, column)) for column in zip(*rows, strict=True))
     return text + data, data + zeroed

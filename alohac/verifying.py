@@ -36,14 +36,14 @@ class Verdict:
 
 
 def _traces(
-    tracer: Path, module: Module, samples: Iterable[list[Array]]
+    project: Path, module: Module, samples: Iterable[list[Array]]
 ) -> Iterator[tuple[dict[Value, Array], list[Array]]]:
     """For each sample, the inputs and every step's results as the C had them, and then its outputs."""
     graph, values = module.graph, list(traced_values(module.scheduled))
     types = [value.type for value in values] + [port.value.type for port in graph.outputs]
     remaining, size = iter(samples), max(1, _TRACE_BYTES // sum(tensor.nbytes for tensor in types))
     while batch := list(itertools.islice(remaining, size)):
-        for sample, results in zip(batch, run_samples(tracer, batch, types), strict=True):
+        for sample, results in zip(batch, run_samples(project, "tracer", batch, types), strict=True):
             given = {port.value: array for port, array in zip(graph.inputs, sample, strict=True)}
             yield given | dict(zip(values, results, strict=False)), results[len(values) :]
 
@@ -90,7 +90,7 @@ def verify_project(project: Path, data: Path | None) -> Verdict:
     steps = {value: Difference() for value in traced_values(module.scheduled)}
     with toolchain.built_copy(project, "obj/tracer") as copy:
         original = OriginalComparison(path, graph, manifest) if path.exists() else None
-        for index, (arrays, results) in enumerate(_traces(copy / "obj/tracer", module, samples)):
+        for index, (arrays, results) in enumerate(_traces(copy, module, samples)):
             _compare_steps(graph, arrays, steps)
             if original:
                 label = np.asarray(dataset.labels[index]) if dataset and dataset.labels is not None else None

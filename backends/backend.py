@@ -10,6 +10,7 @@ from alohac.backends.kernel import Kernel
 from alohac.backends.kernels.cpu import cpu_kernels
 from alohac.backends.kernels.fit import fit_layers
 from alohac.backends.kernels.isa import InstructionSet
+from alohac.backends.toolchain import Toolchain
 from alohac.ir.architecture import Architecture
 from alohac.ir.graph import Node
 from alohac.ir.target import Pass
@@ -32,25 +33,32 @@ class Platform:
     emulator: Sequence[str] = ()  # runtime sources that stand in for the vendor's library
     emulator_header: str = ""
     counters: dict[str, str] = field(default_factory=dict)  # of the emulator, as C expressions
-    cross_prefix: str = ""  # of the GNU tools for the real processor
-    cross_flags: str = ""
-    cross_runner: str = ""  # starts a program that was built with them
 
 
 class Backend:
     """A CPU. A platform with accelerators puts its own kernels and passes in front."""
 
     precisions: Sequence[str] = tuple(SCHEMES)
+    builds_natively = False  # by default, although it has a toolchain
     on_engine: Callable[[Node], bool] | None = None
 
-    def __init__(self, name: str, architecture: Architecture, isa: InstructionSet, reference: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        architecture: Architecture,
+        isa: InstructionSet,
+        reference: bool,
+        toolchain: Toolchain | None = None,
+    ) -> None:
+        """Without a `toolchain`, the project builds for the machine that builds it."""
+        self.toolchain = toolchain
         self.name = name
         self.architecture = architecture
         self.isa = isa
         self.alignment = max(8, 4 * isa.lanes)
         self.kernels: list[Kernel] = cpu_kernels(architecture.cpu, None if reference else isa)
         # Where no dot product asks for unsigned bytes, a tensor takes the type in which it needs no zero point.
-        byte_types = [dot.x for dot in isa.dots if dot.x.itemsize == 1] or [I8, U8]
+        byte_types = list(dict.fromkeys(dot.x for dot in isa.dots if dot.x.itemsize == 1)) or [I8, U8]
         self.lowering: list[Pass] = [
             graph_pass("integerize", "compute in integers between the conversions", partial(integerize, byte_types)),
             graph_pass("fit-layers", "convert and pad inputs for the dot products", partial(fit_layers, isa)),
@@ -81,3 +89,11 @@ class TargetEntry:
     summary: str
     architecture: Path
     create: Callable[[str, Architecture, bool], Backend]
+
+
+def cpu_target(
+    name: str, summary: str, architecture: Path, isa: InstructionSet, toolchain: Toolchain | None = None
+) -> TargetEntry:
+    return TargetEntry(
+        name, summary, architecture, lambda name, chip, reference: Backend(name, chip, isa, reference, toolchain)
+    )

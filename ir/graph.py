@@ -77,6 +77,7 @@ class Port:
     name: str
     value: Value
     format: Format | None = None  # what its integers mean, if they are quantized
+    converted: bool = False  # whether the model itself has floats here
 
 
 @dataclass(frozen=True)

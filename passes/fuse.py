@@ -52,7 +52,8 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
                 return fused.output
         return None
 
-    return rewrite(fuse_maps(graph), into_layer)
+    # Layers go first, so that each keeps the map that narrows its sums.
+    return rewrite(fuse_maps(rewrite(graph, into_layer)), into_layer)
 
 
 def fuse_maps(graph: Graph, allowed: Callable[[Expr, Sequence[Value]], bool] = lambda expr, inputs: True) -> Graph:

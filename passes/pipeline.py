@@ -33,6 +33,7 @@ _SIMPLIFICATION: tuple[tuple[str, str, Callable[[Graph], Graph]], ...] = (
     ("fold-bn", "fold batch normalisations and biases into weights", fold_bn.fold_batch_norms),
     ("fuse-pads", "let convolutions and pools do their own padding", fuse.fuse_pads),
 )
+EARLY_STAGES = (IMPORTED, *(name for name, _, _ in _SIMPLIFICATION))  # before any is quantized
 _SCHEDULING = (
     Pass("fuse", "fuse elementwise operators into each other and into layers", _fuse),
     Pass("schedule", "choose kernels, views and waits", scheduling.schedule),

@@ -13,7 +13,10 @@
 #define ALOHAC_INLINE static inline __attribute__((always_inline, unused))
 #define ALOHAC_NOINLINE __attribute__((noinline))
 #define ALOHAC_ALIGNED(bytes) __attribute__((aligned(bytes)))
+/* Hides where a pointer came from. With few registers, one pointer and fixed offsets beat what optimisers make. */
+#define ALOHAC_PIN(pointer) __asm__ volatile("" : "+r"(pointer) : : "memory")
 #else
+#define ALOHAC_PIN(pointer) (void)0
 #define ALOHAC_INLINE static inline
 #define ALOHAC_NOINLINE
 #define ALOHAC_ALIGNED(bytes) /* alignment only affects speed */
@@ -24,6 +27,15 @@
 #else
 #define ALOHAC_INTERNAL
 #endif
+
+ALOHAC_INLINE int32_t alohac_mul_high(int32_t a, int32_t b) {
+#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32)
+    __asm__("smmul %0, %1, %2" : "=r"(a) : "r"(a), "r"(b)); /* compilers take a register, or three instructions, more */
+    return a;
+#else
+    return (int32_t)((int64_t)a * b >> 32);
+#endif
+}
 
 /* Reads a table at a clamped index, whose low `bits` interpolate. The entry after the last must exist. */
 ALOHAC_INLINE int32_t alohac_lookup(const int16_t *table, int32_t index, int32_t last, int bits) {

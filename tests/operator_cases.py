@@ -113,7 +113,9 @@ def reductions(g):
     yield from (g.ReduceMean(long), g.Softmax(long), g.ReduceSum(g.input(1100, 3), [0]))
     yield from (g.ArgMax(x, axis=1), g.ArgMin(g.Round(x), axis=1, select_last_index=1, keepdims=0))
     yield from (g.Softmax(x, axis=1), g.Softmax(x), g.Softmax(g.input(21, 2)), g.LogSoftmax(x, axis=0))
-    yield g.LayerNormalization(x, g.normal(5), g.normal(5))
+    yield from g.LayerNormalization(x, g.normal(70, 5), axis=1, outputs=3)
+    yield from (g.LayerNormalization(x, g.normal(5), g.normal(5)), g.MeanVarianceNormalization(x, axes=[0, 2]))
+    yield g.GroupNormalization(x, g.normal(70), g.normal(70), num_groups=7)
 
 
 def movements(g):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -19,7 +20,9 @@ from alohac.ir.architecture import load_architecture
 from alohac.ir.interpreter import interpret
 from alohac.ir.text.parser import load_module
 
-STRICT = "-std=c99 -pedantic -Wall -Wextra -Werror"
+WARNINGS = "-Wall -Wextra -Werror"
+STRICT = f"-std=c99 -pedantic {WARNINGS}"
+CROSS_TARGETS = ["cortex-m4", "cortex-m55", "cortex-a9", "aarch64", "aarch64-dotprod", "riscv64"]
 SANITIZED = f"-O0 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all {STRICT}"
 CPU_TARGETS = ["c", "x86-avx2", "x86-avx512"]
 
@@ -32,7 +35,10 @@ def needs(*programs):
 
 def needs_cpu(target):
     entry = find_target(target)
-    if not runs_here(entry.create(target, load_architecture(entry.architecture), False).isa):
+    backend = entry.create(target, load_architecture(entry.architecture), False)
+    if backend.toolchain and not backend.builds_natively:
+        needs(*backend.toolchain.packages)
+    elif not runs_here(backend.isa):
         pytest.skip(f"this processor cannot run {target}")
 
 
@@ -85,9 +91,10 @@ def assert_close(outputs, expected, tolerance=1e-4, names=None):
 def run_c(build, folder, samples, flags=SANITIZED):
     """Passes the self-test, and returns each sample's outputs."""
     build.save(folder)
-    make(folder, f"CFLAGS={flags}", "check", "obj/runner")
     types = [port.type for port in described_ports(build.manifest, "outputs")]
-    return list(running.run_samples(folder / "obj/runner", samples, types))
+    with mock.patch.dict(os.environ, CFLAGS=f"-O2 {WARNINGS}" if "cross" in build.manifest else flags):
+        make(folder, "check", "obj/runner")
+        return list(running.run_samples(folder, "runner", samples, types))
 
 
 def check_c(model, folder, target="c", flags=SANITIZED, tolerance=1e-4, **options):

@@ -144,3 +144,15 @@ def test_a_build_is_called_by_position_or_name():
     ):
         with pytest.raises(alohac.InputError, match=message):
             build(*arguments)
+
+
+def test_a_command_never_replaces_what_it_reads(cli, cnn_file, samples, tmp_path):
+    cli(cnn_file, "--dump-ir", "-o", tmp_path / "b")
+    (tmp_path / "d.yaml").write_text("path: data.npz")
+    for arguments, kept in (
+        ([tmp_path / "b/ir/05-layout.air", "-o", tmp_path / "b"], tmp_path / "b/ir/05-layout.air"),
+        (["run", tmp_path / "b", "--data", tmp_path / "d.yaml", "-o", samples[0]], samples[0]),
+        (["run", tmp_path / "b", "--data", samples[0], "-o", tmp_path / "b/model.c"], tmp_path / "b/model.c"),
+    ):
+        before = kept.read_bytes()
+        assert (cli(*arguments)[0], kept.read_bytes()) == (2, before)

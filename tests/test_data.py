@@ -79,6 +79,7 @@ def test_a_truncated_file_is_named(tmp_path):
         ("\ufeffa,b,c,Label\r\n1.5,-2,3,7\r\n,,,\r\n\r\n4,5,6.25,2\r\n", [7, 2]),
         ("Readings of 2026;;;\n\nclass;a;b;c\ndog;1,5;-2;3\ncat;4;5;6,25\n", [1, 0]),
         ('"a"\t"b"\t"c"\n"1.5"\t"-2"\t"3"\n4\t5\t625e-2\n', None),
+        ("x,y,z,class\ng,g,g,-\n1.5,-2,3,1.0e+01\n4,5,6.25,2.00\n", [10, 2]),
         (",0,1,2,y\n0,1.5,-2,3,1.0\n1,4,5,6.25,0.0\n", [1, 0]),
     ],
 )
@@ -94,7 +95,14 @@ def test_tables_as_people_save_them(text, labels, tmp_path):
         ("1,2,4\n1,2\n", "d.csv:2 has 2 cells"),
         ("1,,4\n1,2,3\n", "d.csv:1: column 2, '', is not a number"),
         ("5,2,4\n1,n/a,3\n", "d.csv:2: column 2, 'n/a'"),
-        ("1,234;2.5;3\n", "one decimal mark"),
+        ("1,234;2.5;3\n", "a fraction or thousands"),
+        ('512,"1,250",3\n', "a fraction or thousands"),
+        ("512;1.250;3\n", "a fraction or thousands"),
+        ("1,,\n1,2,3\n", "a row has 1 values"),
+        ("5,2,4\n#N/A,2,3\n", "'#N/A', is not a number"),
+        ("a,b,label\n1,2,4\n", "a row has 2 values"),
+        ("x,y,z,activity\n1,2,4,0\n", "label_column"),
+        ("a,b,c,label\n1,2,4,1\n1,2,4,#N/A\n", "the label '#N/A' is not a whole number"),
         ("0,1,2\n4,5,6\n", "could be a header or a sample"),
         ("a,b,c\n", "holds no samples"),
     ],
@@ -147,6 +155,8 @@ def test_sounds_of_any_encoding_length_and_one_rate(tmp_path):
     for name, subtype in (("a.wav", "PCM_16"), ("b.wav", "PCM_24"), ("c.wav", "FLOAT")):
         soundfile.write(tmp_path / name, wave, 8000, subtype)
     assert read(tmp_path, SOUND) == ([wave] * 3, None)
+    raw = [Input("in", TensorType((1, 5), np.dtype(np.int16)))]
+    assert read(tmp_path, raw)[0] == [[16384, -8192, 0, 4096, -32768]] * 3
     soundfile.write(tmp_path / "d.wav", wave[:2], 8000)
     with pytest.raises(alohac.InputError, match="has 2 frames, but the model takes 5"):
         read(tmp_path, SOUND)

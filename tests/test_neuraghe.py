@@ -92,3 +92,10 @@ def test_the_project_runs_on_a_cortex_a9(tmp_path):
     alohac.compile(small_cnn(), target="neuraghe").save(tmp_path)
     assert "self-test passed" in make(tmp_path, "CROSS=1", "check")
     assert (tmp_path / "obj/selftest").read_bytes()[18] == 40  # ELF's number for ARM
+
+
+def test_input_channels_may_have_different_units():
+    g = OnnxGraph()
+    units = np.float32([1, 1, 1e4]).reshape(3, 1, 1)
+    model, x = g.model(g.Conv(g.input(1, 3, 6, 6), g.normal(4, 3, 3, 3) / units)), g.normal(1, 3, 6, 6) * units
+    assert_close([alohac.compile(model, target="neuraghe")(x)], reference(model, [x]), 0.002)

@@ -4,7 +4,7 @@ import pytest
 from onnx import helper
 from onnx_graph import OnnxGraph
 from operator_cases import FAMILIES
-from support import CPU_TARGETS, assert_close, check_c, inputs_for, reference
+from support import CPU_TARGETS, CROSS_TARGETS, assert_close, check_c, inputs_for, reference
 
 import alohac
 from alohac.ir.interpreter import interpret
@@ -28,7 +28,7 @@ def test_import_means_what_onnxruntime_computes(family):
     assert_imports(model_of(family))
 
 
-@pytest.mark.parametrize("target", CPU_TARGETS)
+@pytest.mark.parametrize("target", CPU_TARGETS + CROSS_TARGETS)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_generated_kernels_match_onnxruntime(family, target, tmp_path):
     check_c(model_of(family), tmp_path, target)
@@ -83,3 +83,10 @@ def test_transcendental_functions_keep_their_relative_accuracy(target):
     wide = values.astype(np.float64)
     for got, wanted in zip(build(values), (np.exp(wide), 1 / (1 + np.exp(-wide)), np.tanh(wide)), strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-6)
+
+
+def test_layer_normalization_survives_a_large_mean():
+    g = OnnxGraph()
+    build, noise = alohac.compile(g.model(g.LayerNormalization(g.input(64), np.ones(64, np.float32)))), g.normal(64)
+    np.testing.assert_allclose(build(np.full(64, 13.7)), 0, atol=0.01)
+    np.testing.assert_allclose(build(noise + 1000), (noise - noise.mean()) / noise.std(), atol=1e-3)

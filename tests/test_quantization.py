@@ -60,7 +60,7 @@ def test_the_guard_fails_when_no_precision_is_enough(cli, tmp_path):
     arguments = "--calibrate", EXAMPLES / "digits_calib.npz", "--max-loss", "1e-15", "-o", tmp_path / "out"
     status, _, error = cli(EXAMPLES / "digits.onnx", *arguments)
     assert (status, (tmp_path / "out").exists()) == (1, False)
-    assert "even with 16 bits everywhere" in error
+    assert "even with 16 bits in every layer" in error
 
 
 def test_the_guard_judges_on_samples_that_calibration_never_saw():
@@ -275,3 +275,56 @@ def test_neuraghe_runs_a_chain_of_layers_without_the_cpu(io, tmp_path):
     build = quantized(model, "q16", target="neuraghe", io=io, max_loss=0.002)
     assert [step["accelerated"] for step in build.manifest["steps"]] == [False, *[True] * 4, False]
     check_exact(build, tmp_path)
+
+
+@pytest.mark.parametrize("io", ["model", "quantized"])
+def test_large_boxes_do_not_hide_the_scores_beside_them(io):
+    g = OnnxGraph()
+    x = g.input(1, 8)
+    model = g.model(g.Concat(g.Mul(g.Sigmoid(g.dense(x, 8, 4)), 640.0), g.Sigmoid(g.dense(x, 8, 4)), axis=1))
+    build, inputs = alohac.compile(model, calibrate=samples_for(model, 50), io=io), inputs_for(model)
+    scores = build(*inputs)[:, 4:] * build.manifest["outputs"][0].get("scale", 1)
+    np.testing.assert_allclose(scores, reference(model, inputs)[0][:, 4:], atol=0.03)
+
+
+def test_a_class_number_is_judged_by_how_often_it_differs():
+    g = OnnxGraph()
+    model = g.model(g.ArgMax(g.dense(g.input(1, 8), 8, 100), axis=1))
+    assert quantized(model, "int4").manifest["quantization"]["metric"] == "share of values that differ"
+
+
+def test_what_no_layer_touches_or_precedes_them_all_is_not_rounded():
+    g = OnnxGraph()
+    model = g.model(g.dense(g.Div(g.Sub(g.input(1, 4), 101325.0), 20.0), 4, 3), g.Add(g.input(1), 1.0))
+    data = {"input": g.normal(50, 4, scale=20) + 101325, "input1": g.normal(50, 1)}
+    assert alohac.compile(model, calibrate=data)(data["input"][0], [1000])[1] == 1001
+
+
+def test_a_mask_that_no_format_can_hold_stays_in_float():
+    g = OnnxGraph()
+    x = g.dense(g.input(6, 8), 8, 8)
+    attention = g.Softmax(g.Add(g.MatMul(x, g.Transpose(x)), np.triu(np.full((6, 6), -1e9, np.float32), 1)))
+    model = g.model(g.dense(g.MatMul(attention, x), 8, 3))
+    build = alohac.compile(model, calibrate=samples_for(model, 50))
+    assert build.manifest["quantization"]["loss"] <= 0.05
+    assert "in float" in build.summary()
+
+
+def test_an_embedding_table_is_quantized():
+    g = OnnxGraph()
+    model = g.model(g.dense(g.Flatten(g.Gather(g.normal(400, 8), g.input(1, 3, dtype=np.int64))), 24, 2))
+    manifest = quantized(model, "int8").manifest
+    assert (manifest["integer_macs"], manifest["weight_bytes"] < 400 * 8 * 2) == (48, True)
+
+
+def test_a_dump_keeps_its_precision_and_refuses_another(tmp_path):
+    quantized(small_cnn(), "q16", dump_ir=True).save(tmp_path)
+    early = alohac.compile(tmp_path / "ir/03-cse.air", calibrate=samples_for(small_cnn()))
+    assert early.manifest["quantization"]["precision"] == "q16"
+    for dump, options, message in (
+        ("03-cse", {}, "needs samples"),
+        ("08-quantize", {"precision": "float32"}, "--precision comes too late"),
+        ("13-plan-memory", {"io": "quantized"}, "--io comes too late"),
+    ):
+        with pytest.raises(alohac.InputError, match=message):
+            alohac.compile(tmp_path / f"ir/{dump}.air", **options)

@@ -101,3 +101,9 @@ def test_integer_ports_and_four_bit_activations():
     build, inputs = alohac.compile(model), inputs_for(model)
     assert [port["zero_point"] for port in build.manifest["inputs"] + build.manifest["outputs"]] == [3, -9]
     assert_close([build(*inputs)], reference(model, inputs))
+
+
+def test_a_models_own_integer_input_takes_values_as_they_are():
+    g = OnnxGraph()
+    build = alohac.compile(g.model(g.DequantizeLinear(g.input(2, dtype=np.uint8), 0.25)))
+    assert build([8, 200]).tolist() == [2, 50]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from models import random_cnn, small_cnn
 from onnx_graph import OnnxGraph
-from support import CPU_TARGETS, assert_close, check_exact, inputs_for, reference, samples_for
+from support import CPU_TARGETS, CROSS_TARGETS, assert_close, check_exact, inputs_for, reference, samples_for
 
 import alohac
 
@@ -50,7 +50,7 @@ def recurrences():
         outputs = 2 + (name == "LSTM")
         return getattr(g, name)(x, *weights, bias, "", *states, hidden_size=units, outputs=outputs, **attributes)
 
-    states = g.Tanh(g.input(1, 2, 37)), g.input(1, 2, 37)
+    states = g.Unsqueeze(g.Tanh(g.dense(g.input(2, 4), 4, 37)), [0]), g.input(1, 2, 37)
     return g.model(
         *layer("RNN", 1, 9, direction="reverse"),
         *layer("GRU", 3, 21, 2, direction="bidirectional"),
@@ -60,7 +60,7 @@ def recurrences():
     )
 
 
-@pytest.mark.parametrize("target", CPU_TARGETS)
+@pytest.mark.parametrize("target", CPU_TARGETS + CROSS_TARGETS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_networks_are_exact(seed, target, tmp_path):
     build = quantized(random_cnn(seed + 40), PRECISIONS[seed % 5], target=target, io="quantized")
@@ -68,7 +68,7 @@ def test_random_networks_are_exact(seed, target, tmp_path):
     assert build.manifest["integer_macs"] == build.manifest["macs"]
 
 
-@pytest.mark.parametrize("target", CPU_TARGETS)
+@pytest.mark.parametrize("target", CPU_TARGETS + CROSS_TARGETS)
 @pytest.mark.parametrize("precision", ["int8", "q16"])
 @pytest.mark.parametrize("family", [operators, recurrences])
 def test_every_operator_is_exact_and_needs_no_float(family, precision, target, tmp_path):
@@ -90,7 +90,7 @@ def test_reference_kernels_are_exact(family, tmp_path):
     check_exact(quantized(family(), "int8", reference_kernels=True), tmp_path)
 
 
-@pytest.mark.parametrize("target", CPU_TARGETS)
+@pytest.mark.parametrize("target", CPU_TARGETS + CROSS_TARGETS)
 def test_four_bit_weights_are_stored_two_to_a_byte(target):
     g = OnnxGraph()
     model = g.model(g.dense(g.input(1, 512), 512, 64))

@@ -1,5 +1,6 @@
 """Samples, checked and converted one at a time as they are read."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,6 +13,8 @@ from alohac.ir.formats import Format
 from alohac.ir.graph import Port
 from alohac.ir.types import F32, Array, Ints, TensorType
 
+_NUMBER = r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?"
+
 Reader: TypeAlias = Callable[[Sequence[int]], Iterator[Array]]  # of the samples at ascending indices
 
 
@@ -19,11 +22,11 @@ Reader: TypeAlias = Callable[[Sequence[int]], Iterator[Array]]  # of the samples
 class Input:
     name: str
     type: TensorType
-    format: Format | None = None
+    format: Format | None = None  # into which real numbers are rounded, where the model itself takes floats
 
     @classmethod
     def of(cls, port: Port) -> "Input":
-        return cls(port.name, port.value.type, port.format)
+        return cls(port.name, port.value.type, port.format if port.converted else None)
 
     def converted(self, array: Array) -> Array:
         """A quantized input takes its own integers as they are, and any other type as real numbers."""
@@ -60,15 +63,20 @@ def described_ports(manifest: Mapping[str, Any], side: str) -> list[Input]:
     ports = []
     for port in manifest[side]:
         dtype = np.dtype(port["dtype"])
-        number_format = Format.whole(dtype, port["scale"], port["zero_point"]) if "scale" in port else None
+        number_format = Format.whole(dtype, port["scale"], port["zero_point"]) if port.get("converted") else None
         ports.append(Input(port["name"], TensorType(tuple(port["shape"]), dtype), number_format))
     return ports
 
 
 def class_numbers(names: Sequence[str], description: Description, where: str) -> Array:
     """By the description's list, else as numbers if they all are, else in alphabetical order."""
-    if description.classes is None and all(name.isdecimal() for name in names):
-        return np.array(list(map(int, names)))
+    whole = {name: int(float(name)) for name in set(names) if re.fullmatch(_NUMBER, name) and float(name).is_integer()}
+    if description.classes is None and whole:
+        if others := set(names).difference(whole):
+            raise InputError(
+                f"{where}: the label {min(others)!r} is not a whole number like the rest; mend it, or list the classes"
+            )
+        return np.array([whole[name] for name in names])
     numbers = {name: number for number, name in enumerate(description.classes or sorted(set(names)))}
     if unknown := set(names).difference(numbers):
         raise InputError(f"{where}: the class {min(unknown)!r} is not in the description's classes")

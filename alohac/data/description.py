@@ -26,6 +26,7 @@ class Description(BaseModel):
     std: Annotated[list[Annotated[FiniteFloat, Field(gt=0)]], _Listed] = [1]
     classes: list[str] | None = None
     label_column: PositiveInt | str | None = None
+    decimal_mark: Literal[".", ","] | None = None
     header: bool | None = None
     sample_rate: PositiveInt | None = None
 

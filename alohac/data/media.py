@@ -97,9 +97,11 @@ class _Sounds:
 
         raw = self._port.type.dtype == I16 and not self._port.format
         try:
-            frames, rate = soundfile.read(path, dtype="int16" if raw else "float32", always_2d=True)
+            frames, rate = soundfile.read(path, dtype="float32", always_2d=True)
         except soundfile.SoundFileError as error:
             raise InputError(f"{path} is not a readable WAV file: {error}") from None
+        if raw:
+            frames = np.clip(np.rint(frames * 32768), -32768, 32767)
         self._rate = self._rate or rate
         if rate != self._rate:
             raise InputError(f"{path} is sampled at {rate} Hz, but the set at {self._rate} Hz; resample it")

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,13 +14,14 @@ from alohac.ir.errors import InputError
 from alohac.ir.types import Array
 
 _SEPARATORS = "\t;|, "
-_LABEL_NAMES = ("label", "labels", "y", "class", "target")
+_LABEL_NAMES = ("label", "labels", "class", "target")
 _INDEX_NAMES = ("", "id", "index", "unnamed: 0")
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,][0-9]{3})+")
 _MAX_LEADING_ROWS = 30
 
 
 def _rows(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The line number and cells of each row that is not empty or a comment."""
+    """The line number and cells of each row that is not empty or a comment, which a spreadsheet's #N/A is not."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
         try:
@@ -27,7 +29,7 @@ def _rows(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
                 cells = [cell.strip() for cell in row]
                 while cells and not cells[-1]:
                     cells.pop()
-                if cells and not cells[0].startswith("#"):
+                if cells and not re.match(r"#(\s|#|$)", cells[0]):
                     yield reader.line_num, cells
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
@@ -72,6 +74,7 @@ class _Table:
     def __init__(self, path: Path, port: Input, description: Description) -> None:
         self._path = path
         self._separator = _separator(path)
+        self._grouping = {".": ",", ",": ".", None: ""}[description.decimal_mark]
         self._first_line, self._width, header = self._find_start(description.header, port.type.size)
         names = [name.lower() for name in header]
         self.label = self._label_column(description.label_column, names, port.type.size)
@@ -90,7 +93,9 @@ class _Table:
         above: list[str] = []
         for line, cells in itertools.islice(_rows(self._path, self._separator), _MAX_LEADING_ROWS):
             numbers = _numbers_in(cells)
-            is_data = numbers and 2 * numbers >= min(size, len(cells)) and (numbers > 1 or len(cells) >= size)
+            is_data = numbers == len(cells) or (
+                2 * numbers >= min(size, len(cells)) and (numbers > 1 or len(cells) >= size)
+            )
             if is_data and len(above) != len(cells) and has_header is not False:
                 if has_header or (numbers < len(cells) and _counts_up(cells)):
                     is_data = False
@@ -100,13 +105,18 @@ class _Table:
                     )
             if is_data:
                 return line, len(cells), above if len(above) == len(cells) else []
-            above = cells
+            above = above if len(above) == len(cells) > 1 else cells  # a row of units may follow the names
         return 2**62, 0, []
 
     def _label_column(self, given: int | str | None, names: list[str], size: int) -> int | None:
         if given is None:
-            named = [names.index(name) for name in _LABEL_NAMES if name in names]
-            return named[0] if named and self._width > size else None
+            # Beside an x, a y is an axis.
+            named = [
+                names.index(name)
+                for name in (*_LABEL_NAMES, *["y"] * ("x" not in names and self._width > size))
+                if name in names
+            ]
+            return named[0] if named else None
         if isinstance(given, int) and given <= self._width:
             return given - 1
         if str(given).lower() not in names:
@@ -123,17 +133,22 @@ class _Table:
                 yield line, cells
 
     def survey(self) -> list[str]:
-        """Each row's label, or nothing for each; and a check that a comma can only be a decimal mark."""
-        labels, marks = [], {}
+        """Each row's label, or nothing for each; and a check that no point or comma could group thousands."""
+        labels: list[str] = []
+        marked: dict[str, tuple[int, str]] = {}
+        has_whole = has_fraction = False
         for line, cells in self.rows():
-            text = "".join(cells[column] for column in self._columns)
-            marks.update({mark: line for mark in ".," if mark in text and mark not in marks})
-            labels.append("" if self.label is None else cells[self.label].removesuffix(".0"))
-        if len(marks) > 1:
-            raise InputError(
-                f"{self._path}:{marks[',']} has a comma in a number, and line {marks['.']} a point; "
-                "use one decimal mark and no grouping"
-            )
+            for cell in () if self._grouping else (cells[column] for column in self._columns):
+                mark = "," if "," in cell else "." if "." in cell else ""
+                if mark and mark not in marked:
+                    marked[mark] = line, cell
+                has_whole |= not mark
+                has_fraction = has_fraction or bool(mark and not _GROUPED.fullmatch(cell))
+            labels.append("" if self.label is None else cells[self.label])
+        suspect = marked.get(",") or (marked.get(".") if self._separator == ";" else None)
+        if suspect and (len(marked) > 1 or self._separator == "," or (has_whole and not has_fraction)):
+            advice = "remove the grouping, or set decimal_mark in a description"
+            raise InputError(f"{self._path}:{suspect[0]}: {suspect[1]!r} could be a fraction or thousands; {advice}")
         return labels
 
     def read(self, indices: Sequence[int]) -> Iterator[Array]:
@@ -141,7 +156,7 @@ class _Table:
         for index, (line, cells) in enumerate(self.rows()):
             if index in wanted:
                 try:
-                    yield np.array([_number(cells[column]) for column in self._columns])
+                    yield np.array([_number(cells[column].replace(self._grouping, "")) for column in self._columns])
                 except ValueError:
                     column = next(column for column in self._columns if not _numbers_in([cells[column]]))
                     raise InputError(

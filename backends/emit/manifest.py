@@ -53,7 +53,11 @@ def _weights(node: Node) -> dict[str, int]:
 
 def _port(port: Port, program: Program) -> dict[str, Any]:
     offset = program.unit.module.scheduled.places[port.value].buffer.offset
-    quantization = {"scale": port.format.scale, "zero_point": port.format.zero_point} if port.format else {}
+    quantization = (
+        {"scale": port.format.scale, "zero_point": port.format.zero_point, "converted": port.converted}
+        if port.format
+        else {}
+    )
     return {
         "name": port.name,
         "dtype": port.value.dtype.name,
@@ -83,6 +87,7 @@ def _step(run: Run, backend: Backend) -> dict[str, Any]:
 def make_manifest(program: Program, backend: Backend) -> Manifest:
     unit = program.unit
     graph, schedule = unit.module.graph, unit.module.scheduled
+    tools = None if backend.builds_natively else backend.toolchain
     memories = {name: size + unit.staged_bytes[name] for name, size in schedule.memory_sizes().items()}
     return {
         "format": FORMAT_VERSION,
@@ -90,6 +95,7 @@ def make_manifest(program: Program, backend: Backend) -> Manifest:
         "name": unit.name,
         "target": backend.name,
         "instruction_set": backend.isa.name,
+        **({"cross": {"prefix": tools.prefix, "packages": tools.packages}} if tools else {}),
         "emulated": bool(program.platform.emulator),
         "inputs": [_port(port, program) for port in graph.inputs],
         "outputs": [_port(port, program) for port in graph.outputs],

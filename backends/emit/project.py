@@ -119,6 +119,8 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
         "unit": unit,
         "platform": platform,
         "isa": backend.isa,
+        "toolchain": backend.toolchain,
+        "builds_natively": backend.builds_natively,
         "ports": ports,
         "parameters": ", ".join(["void *arena", *(port["parameter"] for port in ports)]),
         "parts": [steps[first : first + _STEPS_PER_FUNCTION] for first in range(0, len(steps), _STEPS_PER_FUNCTION)],
@@ -129,7 +131,8 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
         "embeds_golden": bool(golden_file),
     }
     texts = {f"runtime/{file}": text for file, text in runtime.items()}
-    texts |= {f"test/{file}": runtime_c.read(file) for file in ("harness.h", "selftest.c", "runner.c")}
+    system = backend.toolchain.test_files if backend.toolchain else ["hosted.c"]
+    texts |= {f"test/{file}": runtime_c.read(file) for file in ("harness.h", "selftest.c", "runner.c", *system)}
     for template in _templates().list_templates():
         path = re.sub("^model", name, template.removesuffix(".j2")).replace("ports.c", "test/ports.c")
         texts[path] = _templates().get_template(template).render(context)

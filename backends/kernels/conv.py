@@ -1,20 +1,28 @@
 """Convolutions and dense layers, as direct products of broadcast inputs and packed weights."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from alohac.backends.emit.code import ZERO, Index
+from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
-from alohac.backends.kernels.dialects import Vectors
 from alohac.backends.kernels.epilogue import Epilogue, accumulator, layer_limitation, overwritable_extras, start_sums
 from alohac.backends.kernels.isa import Dot, GeneratedKernel, InstructionSet
+from alohac.backends.kernels.loops import Stream, steps
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.sweep import Geometry, Sweep, Tile
 from alohac.backends.kernels.tiling import matrix_tile
 from alohac.ir.graph import Node
 from alohac.ir.ops import Conv, Linear
-from alohac.ir.types import is_narrow, round_up
+from alohac.ir.types import I16, is_narrow, round_up
+
+_LEAST_REUSE = 6  # pixels that share unpacked weights, from which on unpacking them pays
+_MAX_UNPACKED_INPUTS = 1152
+_MAX_UNROLLED_STEPS = 10
+
+
+def _groups(op: Linear) -> int:
+    return op.groups if isinstance(op, Conv) else 1
 
 
 def layer_geometry(node: Node, rows: range) -> Geometry:
@@ -33,20 +41,18 @@ def usable_dot(isa: InstructionSet, node: Node) -> Dot | None:
     """A dot product needs whole groups of inputs, and padding that is zero. `fit-layers` provides both."""
     assert isinstance(node.op, Linear)
     (x, weights), geometry = node.inputs[:2], layer_geometry(node, node.rows)
-    dot, depth = isa.dot_for(x.dtype, weights.dtype) if is_narrow(x.dtype) else None, weights.shape[-1]
-    if dot is None or dot.x != x.dtype or geometry.channel_stride != 1 or (node.op.zero_point and geometry.is_padded):
+    if not is_narrow(x.dtype) or geometry.channel_stride != 1 or (node.op.zero_point and geometry.is_padded):
         return None
-    whole_rows = _rows_are_contiguous(geometry, depth) and not geometry.horizontal.is_padded
-    return None if depth * (geometry.horizontal.taps if whole_rows else 1) % dot.depth else dot
+    whole_rows = _rows_are_contiguous(geometry, weights.shape[-1]) and not geometry.horizontal.is_padded
+    run = weights.shape[-1] * (geometry.horizontal.taps if whole_rows else 1)
+    return next((dot for dot in isa.dots_for(x.dtype, weights.dtype) if dot.x == x.dtype and not run % dot.depth), None)
 
 
-def layer_products(f: Function, isa: InstructionSet, dot: Dot | None, four_bit: bool) -> Products:
+def layer_products(node: Node, isa: InstructionSet, dot: Dot | None, four_bit: bool) -> Products:
     """Taps on padding are skipped, so a padded layer takes its zero point off each input instead of the bias."""
-    assert isinstance(f.node.op, Linear)
-    subtracted = f.node.op.zero_point if layer_geometry(f.node, f.run.rows).is_padded else 0
-    products = Products(Vectors(f.unit, isa), f.node.inputs[0].dtype, f.node.inputs[1].dtype, dot, four_bit, subtracted)
-    products.announce(f.unit)
-    return products
+    assert isinstance(node.op, Linear)
+    subtracted = node.op.zero_point if layer_geometry(node, node.rows).is_padded else 0
+    return Products(isa, node.inputs[0].dtype, node.inputs[1].dtype, dot, four_bit, subtracted)
 
 
 @dataclass(frozen=True)
@@ -60,26 +66,43 @@ class ConvKernel(GeneratedKernel[Linear]):
     def overwritable(self, node: Node) -> Sequence[int]:
         return overwritable_extras(node)
 
+    def _plan(self, node: Node) -> tuple[Products, int, int]:
+        """The products, and the pixels and channels of the tile."""
+        op, dot, inputs = self.op(node), usable_dot(self.isa, node), node.inputs[1].array[0].size
+        products = layer_products(node, self.isa, dot, op.four_bit)
+        reuse = node.output.type.size // node.output.shape[-1]
+        if dot and dot.load_unpacked and reuse >= _LEAST_REUSE and inputs <= _MAX_UNPACKED_INPUTS:
+            products = replace(products, unpacks=True)
+        width, channels = layer_geometry(node, node.rows).horizontal.outputs, node.output.shape[-1] // _groups(op)
+        pixels, vectors = matrix_tile(self.isa, products, width, channels, inputs // products.depth)
+        return products, pixels, vectors * products.lanes
+
+    def scratch_bytes(self, node: Node) -> int:
+        if not any(dot.load_unpacked for dot in self.isa.dots):
+            return 0
+        products, _, width = self._plan(node)
+        return width * int(node.inputs[1].array[0].size) * I16.itemsize if products.unpacks else 0
+
     def write(self, f: Function) -> str:
-        op, lanes, (filters, bias) = self.op(f.node), self.isa.lanes, (value.array for value in f.node.inputs[1:3])
-        groups = op.groups if isinstance(op, Conv) else 1
-        geometry = layer_geometry(f.node, f.run.rows)
-        products = layer_products(f, self.isa, usable_dot(self.isa, f.node), op.four_bit)
+        op, (filters, bias) = self.op(f.node), (value.array for value in f.node.inputs[1:3])
+        (products, pixels, width), groups = self._plan(f.node), _groups(op)
+        products, geometry = products.writing_to(f.unit), layer_geometry(f.node, f.run.rows)
         channels = geometry.outputs // groups
         weights = products.padded(filters.reshape(groups, channels, -1))
-        steps = weights.shape[2] // products.depth
-        pixels, vectors = matrix_tile(self.isa, products, geometry.horizontal.outputs, channels, steps)
 
         sweep = Sweep(f, geometry, groups)
-        f.table("weights", products.panels(weights, vectors * lanes))
+        f.table("weights", products.panels(weights, width))
         f.table("bias", products.padded(products.bias(bias, filters, op.zero_point).reshape(groups, channels)))
         sums = _Sums(f, products, sweep, geometry.inputs // groups, weights.shape[1])
-        epilogue = Epilogue(f, products.vectors, sweep)
-        for tile in sweep.tiles(pixels, vectors * lanes, weights[0].nbytes > self.cache_bytes // 2):
+        epilogue = Epilogue(f, products.dialect, sweep, self.isa.single_issue)
+        outermost = products.unpacks or weights[0].nbytes > self.cache_bytes // 2
+        for tile in sweep.tiles(
+            min(pixels, geometry.horizontal.outputs), width, sums.begin_block if outermost else None
+        ):
             sums.accumulate(tile)
             epilogue.store(tile)
         window = f"{geometry.vertical.taps}x{geometry.horizontal.taps}"
-        return f"{window} window, in tiles of {pixels} pixels by {min(channels, vectors * lanes)} channels"
+        return f"{window} window, in tiles of {pixels} pixels by {min(channels, width)} channels"
 
 
 @dataclass(frozen=True)
@@ -90,39 +113,56 @@ class _Sums:
     depth: int  # input channels of a group
     padded_channels: int  # of a group
 
+    def begin_block(self, group: Index, channel: Index, width: int) -> None:
+        """Unpacks a block's weights, if the products read them so."""
+        if not self.products.unpacks:
+            return
+        f, packed, inputs = self.f, replace(self.products, unpacks=False), self.sweep.geometry.taps * self.depth
+        f.line(packed.declare_weights("packed", "weights", (group * self.padded_channels + channel) * inputs))
+        streams = [packed.weight_stream("packed", ZERO, packed.depth)]
+        f.line(f"{packed.operand_type} *to = (void *){f.scratch('unpacked', I16)};")
+        for ((pointer, index),) in steps(f, width * inputs // packed.depth, streams, packed.unroll):
+            f.line(f"*to++ = {packed.load_weights(pointer, index)};")
+
     def accumulate(self, tile: Tile) -> None:
         f, geometry, products = self.f, self.sweep.geometry, self.products
         width = round_up(tile.blocks.width, products.channel_unit)
-        offsets = [offset for offset, _ in tile.blocks.vectors(products.vectors.lanes)]
+        offsets = [offset for offset, _ in tile.blocks.vectors(products.lanes)]
         channel = tile.group * self.padded_channels + tile.channel
         for vector, offset in enumerate(offsets):
-            bias = products.vectors.load(products.sum, "bias", channel + offset)
-            start_sums(f, products.vector_type, tile, vector, bias)
-        with self.sweep.window_rows(tile, tile.group * (self.depth * geometry.channel_stride)) as ky:
+            bias = products.dialect.load(products.sum, "bias", channel + offset)
+            start_sums(f, products.sum_type, tile, vector, bias)
+        # With so few steps to a row of the window, its loop would cost as much as they do.
+        short = products.unroll and geometry.taps * self.depth <= _MAX_UNROLLED_STEPS * products.depth
+        for ky in self.sweep.window_rows(tile, tile.group * (self.depth * geometry.channel_stride), bool(short)):
             row_steps = geometry.horizontal.taps * self.depth
-            start = channel * (geometry.vertical.taps * row_steps) + ky * (row_steps * width)
-            if any(tile.columns.inside):
-                f.line(products.declare_weights("w", "weights", start))
+            start = (ZERO if products.unpacks else channel * (geometry.vertical.taps * row_steps)) + ky * (
+                row_steps * width
+            )
+            f.line(products.declare_weights("w", "unpacked" if products.unpacks else "weights", start))
             for taps, pixels in tile.columns.tap_runs():
                 self._tap_run(taps, pixels, width, offsets)
 
     def _tap_run(self, taps: range, pixels: list[int], width: int, offsets: list[int]) -> None:
-        f, geometry, depth, step = self.f, self.sweep.geometry, self.depth, self.products.depth
-        with ExitStack() as loops:
-            if _rows_are_contiguous(geometry, depth):
-                tap, inputs = ZERO, range(taps.start * depth, taps.stop * depth, step)
-            else:
-                tap, inputs = loops.enter_context(f.loop("kx", taps, scoped=False)), range(0, depth, step)
-            index = loops.enter_context(f.loop("i", inputs))
-            seen = {pixel: self.sweep.under(pixel, tap) + index * geometry.channel_stride for pixel in pixels}
-            self._step(seen, [(tap * depth + index) * width + offset * step for offset in offsets])
+        f, geometry, products = self.f, self.sweep.geometry, self.products
+        whole_run = _rows_are_contiguous(geometry, self.depth)
+        with f.loop("kx", taps[:1] if whole_run else taps, scoped=False) as tap:
+            first, x_type = self.sweep.under(pixels[0], tap), C_TYPES[products.x]
+            streams = [
+                Stream(x_type, "in", first, products.depth * geometry.channel_stride),
+                products.weight_stream("w", tap * (self.depth * width), products.depth * width),
+            ]
+            apart = {pixel: self.sweep.under(pixel, tap).offset - first.offset for pixel in pixels}
+            count = self.depth * (len(taps) if whole_run else 1) // products.depth
+            for (x, x_index), (w, w_index) in steps(f, count, streams, products.unroll):
+                inputs = {pixel: products.splat_input(x, x_index + distance) for pixel, distance in apart.items()}
+                self._step(inputs, [products.load_weights(w, w_index, offset * products.depth) for offset in offsets])
 
-    def _step(self, inputs: dict[int, Index], weight_indices: list[Index]) -> None:
-        f, products, c_type = self.f, self.products, self.products.vector_type
-        weights = [products.load_weights("w", index) for index in weight_indices]
+    def _step(self, inputs: dict[int, str], weights: list[str]) -> None:
+        f, products, c_type = self.f, self.products, self.products.operand_type
         if len(inputs) > 1:
             f.row([f"const {c_type} w{vector} = {load};" for vector, load in enumerate(weights)])
             weights = [f"w{vector}" for vector in range(len(weights))]
-        for pixel, index in inputs.items():
-            steps = [products.step(accumulator(pixel, vector), f"x{pixel}", w) for vector, w in enumerate(weights)]
-            f.row([f"const {c_type} x{pixel} = {products.splat_input('in', index)};", *steps])
+        for pixel, load in inputs.items():
+            sums = [products.step(accumulator(pixel, vector), f"x{pixel}", w) for vector, w in enumerate(weights)]
+            f.row([f"const {c_type} x{pixel} = {load};", *sums])

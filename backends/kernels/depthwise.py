@@ -11,7 +11,7 @@ from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.conv import layer_geometry, layer_products
 from alohac.backends.kernels.dialects import Vectors
 from alohac.backends.kernels.epilogue import Epilogue, accumulator, layer_limitation, overwritable_extras, start_sums
-from alohac.backends.kernels.isa import GeneratedKernel, InstructionSet
+from alohac.backends.kernels.isa import GeneratedKernel
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.reduce import identity
 from alohac.backends.kernels.sweep import Geometry, Sweep, Tile
@@ -30,8 +30,13 @@ def is_depthwise(node: Node) -> bool:
     return isinstance(op, Conv) and op.groups == weights.shape[0] > 1 and weights.shape[-1] == 1 and not op.planar
 
 
-def _tile_width(isa: InstructionSet, geometry: Geometry) -> int:
-    free = isa.registers - min(geometry.horizontal.taps, _MAX_UNROLLED_TAPS) - 2
+def _tile_width(products: Products, geometry: Geometry) -> int:
+    free = (
+        products.isa.registers_for(products.x)
+        - min(geometry.horizontal.taps, _MAX_UNROLLED_TAPS)
+        - 1
+        - (products.lanes > 1)
+    )
     return even_width(geometry.horizontal.outputs, min(_MAX_PIXELS, free))
 
 
@@ -44,14 +49,16 @@ def _window_row(
     step: Callable[[str, str, str], str],
 ) -> None:
     """Folds one row of every pixel's window into its sum, by the statement `step(sum, input, weight)`."""
-    c_type = products.vector_type
+    c_type = products.sum_type
 
     def declare_weight(name: str, tap: Index) -> list[str]:
         if first_weight is None:
             return []
-        return [
-            f"const {c_type} {name} = {products.load_weights('weights', first_weight + tap * products.vectors.lanes)};"
-        ]
+        return [f"const {c_type} {name} = {products.load_weights('w_at', tap * products.lanes)};"]
+
+    if first_weight is not None:
+        f.line(products.declare_weights("w_at", "weights", first_weight))
+        f.row(["ALOHAC_PIN(in);", "ALOHAC_PIN(w_at);"] * products.isa.single_issue)
 
     def fold(uses: dict[Index, list[tuple[int, str]]]) -> None:
         for number, (index, users) in enumerate(uses.items()):
@@ -87,14 +94,17 @@ class DepthwiseKernel(GeneratedKernel[Conv]):
 
     def write(self, f: Function) -> str:
         geometry, lanes = layer_geometry(f.node, f.run.rows), self.isa.lanes
-        products, (filters, bias) = layer_products(f, self.isa, None, False), (v.array for v in f.node.inputs[1:3])
-        sweep, pixels = Sweep(f, geometry), _tile_width(self.isa, geometry)
+        products, (filters, bias) = (
+            layer_products(f.node, self.isa, None, False).writing_to(f.unit),
+            (v.array for v in f.node.inputs[1:3]),
+        )
+        sweep, pixels = Sweep(f, geometry), _tile_width(products, geometry)
         f.table("weights", products.panels(products.padded(filters.reshape(1, -1, geometry.taps)), lanes))
         f.table("bias", products.padded(products.bias(bias, filters, self.op(f.node).zero_point)[None]))
-        epilogue = Epilogue(f, products.vectors, sweep)
+        epilogue = Epilogue(f, products.dialect, sweep, self.isa.single_issue)
         for tile in sweep.tiles(pixels, lanes):
-            start_sums(f, products.vector_type, tile, 0, products.vectors.load(products.sum, "bias", tile.channel))
-            with sweep.window_rows(tile, tile.channel) as ky:
+            start_sums(f, products.sum_type, tile, 0, products.dialect.load(products.sum, "bias", tile.channel))
+            for ky in sweep.window_rows(tile, tile.channel):
                 first_weight = tile.channel * geometry.taps + ky * (geometry.horizontal.taps * lanes)
                 _window_row(f, products, sweep, tile, first_weight, products.step)
             epilogue.store(tile)
@@ -114,14 +124,18 @@ class PoolKernel(GeneratedKernel[Pool]):
     def write(self, f: Function) -> str:
         op, x, result = self.op(f.node), f.node.inputs[0], f.node.output
         geometry, vectors = Geometry.of(x, result, op.axes(x.shape), f.run.rows), Vectors(f.unit, self.isa)
-        sweep, inputs, c_type = Sweep(f, geometry), Products(vectors, x.dtype, x.dtype), vectors.type(x.dtype)
+        sweep, inputs, c_type = (
+            Sweep(f, geometry),
+            Products(self.isa, x.dtype, x.dtype).writing_to(f.unit),
+            vectors.type(x.dtype),
+        )
         f.writes("y", result, geometry.first_pixel * geometry.outputs)
         start = vectors.literal(identity(op.kind, result.dtype), result.dtype)
         combine = f"{c_type}_{'max' if op.kind == 'max' else 'add'}"
         share = _Shares(f, sweep, op) if op.kind == "mean" else None
-        for tile in sweep.tiles(_tile_width(self.isa, geometry), vectors.lanes):
+        for tile in sweep.tiles(_tile_width(inputs, geometry), vectors.lanes):
             start_sums(f, c_type, tile, 0, start)
-            with sweep.window_rows(tile, tile.channel):
+            for _ in sweep.window_rows(tile, tile.channel):
                 _window_row(f, inputs, sweep, tile, None, lambda total, x, _: f"{total} = {combine}({total}, {x});")
             f.line(f"const int at = {sweep.result_index(tile)};")
             for pixel in tile.pixels:

@@ -164,7 +164,7 @@ class Scalars(Dialect):
         "not": "(!{0})",
         "where": "({0} ? {1} : {2})",
         "if_less": "({0} < {1} ? {2} : {3})",
-        "mul_high": "(int32_t)((int64_t){0} * {1} >> 32)",
+        "mul_high": "alohac_mul_high({0}, {1})",
         "shift_left": "(int32_t)((uint32_t){0} << ({1} & 31))",
         "shift_right": "({0} >> ({1} & 31))",
         "min": "({1} < {0} ? {1} : {0})",

@@ -1,8 +1,9 @@
 """Finishes a tile of sums: applies the layer's fused expression, and stores."""
 
-from alohac.backends.emit.code import ZERO, Index
+from alohac.backends.emit.code import ZERO, Index, address
+from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
-from alohac.backends.kernels.dialects import Vectors
+from alohac.backends.kernels.dialects import Dialect, Vectors
 from alohac.backends.kernels.sweep import Sweep, Tile
 from alohac.ir.graph import Node, Value
 from alohac.ir.ops import Linear
@@ -40,10 +41,11 @@ def start_sums(f: Function, c_type: str, tile: Tile, vector: int, start: str) ->
 
 
 class Epilogue:
-    def __init__(self, f: Function, vectors: Vectors, sweep: Sweep) -> None:
+    def __init__(self, f: Function, vectors: Dialect, sweep: Sweep, pins: bool) -> None:
         self._f = f
         self._vectors = vectors
         self._sweep = sweep
+        self._pins = pins
         start = sweep.geometry.first_pixel * sweep.geometry.outputs
         self._extras = {
             f.reads(f"extra{number}", extra, 0 if _is_per_channel(extra) else start): extra
@@ -51,23 +53,30 @@ class Epilogue:
         }
         f.writes("y", f.node.output, start)
 
-    def _extra(self, pointer: str, at: Index, channel: Index, count: int) -> str:
-        extra = self._extras[pointer]
-        if extra.type.size == 1:
-            return self._vectors.splat(extra.dtype, f"{pointer}[{ZERO}]")
-        return self._vectors.load(extra.dtype, pointer, channel if _is_per_channel(extra) else at, count)
+    def _declare(self, c_type: str, name: str, base: str, index: Index) -> None:
+        self._f.row([f"{c_type} *{name} = {address(base, index)};", *[f"ALOHAC_PIN({name});"] * self._pins])
 
     def store(self, tile: Tile) -> None:
-        f, vectors, node = self._f, self._vectors, self._f.node
+        f, vectors, node, at = self._f, self._vectors, self._f.node, self._sweep.result_index(tile)
         assert isinstance(node.op, Linear)
-        dtypes = [value.dtype for value in node.inputs[2:]]
-        f.line(f"const int at = {self._sweep.result_index(tile)};")
-        for pixel in tile.pixels:
-            stores = []
-            for vector, (offset, count) in enumerate(tile.blocks.vectors(vectors.lanes)):
-                at = Index.of("at") + (pixel * self._sweep.geometry.outputs + offset)
-                channel = self._sweep.channel_of(tile) + offset
-                extras = [self._extra(pointer, at, channel, count) for pointer in self._extras]
+        dtypes, parts = [value.dtype for value in node.inputs[2:]], tile.blocks.vectors(vectors.lanes)
+        self._declare(C_TYPES[node.output.dtype], "out", "y", at)
+        for name, extra in self._extras.items():
+            index = ZERO if extra.type.size == 1 else self._sweep.channel_of(tile) if _is_per_channel(extra) else at
+            self._declare(f"const {C_TYPES[extra.dtype]}", f"{name}_at", name, index)
+        for vector, (offset, count) in enumerate(parts):
+            shared = {}  # by all pixels, and loaded first, because a store might alias it
+            for name, extra in self._extras.items():
+                if _is_per_channel(extra):
+                    load = vectors.load(extra.dtype, f"{name}_at", Index(offset=offset), count)
+                    load = vectors.splat(extra.dtype, f"*{name}_at") if extra.type.size == 1 else load
+                    f.line(f"const {vectors.type(extra.dtype)} {name}_{vector} = {load};")
+                    shared[name] = f"{name}_{vector}"
+            for pixel in tile.pixels:
+                index = Index(offset=pixel * self._sweep.geometry.outputs + offset)
+                extras = [
+                    shared.get(name) or vectors.load(x.dtype, f"{name}_at", index, count)
+                    for name, x in self._extras.items()
+                ]
                 value = vectors.apply(node.op.then, [accumulator(pixel, vector), *extras], dtypes)
-                stores.append(vectors.store(node.output.dtype, "y", at, value, count))
-            f.row(stores)
+                f.line(vectors.store(node.output.dtype, "out", index, value, count))

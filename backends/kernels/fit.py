@@ -15,7 +15,7 @@ from alohac.ir.expr import X, cast, integer
 from alohac.ir.graph import Graph, Node, Value, constant
 from alohac.ir.ops import Conv, FixedRecurrent, Linear, Pad
 from alohac.ir.rewrite import Rewriter, rewrite
-from alohac.ir.types import I32, Array, integer_range, is_narrow, round_up
+from alohac.ir.types import I32, Array, ceil_div, integer_range, is_narrow
 from alohac.passes.cleanup import share_common_subexpressions
 
 
@@ -53,28 +53,28 @@ def _fit_linear(isa: InstructionSet, node: Node, b: Rewriter) -> Value | None:
     if not (isinstance(op, Linear) and is_narrow(node.inputs[0].dtype)) or layer_limitation(node) or is_depthwise(node):
         return None
     x, weights = node.inputs[0], node.inputs[1].array
-    dot = isa.dot_for(x.dtype, weights.dtype)
-    if dot is None or usable_dot(isa, node) or (isinstance(op, Conv) and op.planar):
+    dots = isa.dots_for(x.dtype, weights.dtype)
+    if not dots or usable_dot(isa, node) or (isinstance(op, Conv) and op.planar):
         return None
+    row = math.prod(weights.shape[-2:] if isinstance(op, Conv) else weights.shape[-1:])
+    dot = min(dots, key=lambda dot: (ceil_div(row, dot.depth), dot.depth))
     op, x = _converted(b, op, x, dot)
     depth, groups = weights.shape[-1], op.groups if isinstance(op, Conv) else 1
     if isinstance(op, Conv):
-        # A few more taps can make whole groups of a row of the window, which wastes less than more channels.
-        across = op.axes(x.shape, weights.shape)[-1]
-        taps = round_up(across.taps, dot.depth // math.gcd(depth, dot.depth))
-        widens = (
-            depth % dot.depth
-            and groups == across.dilation == 1
-            and taps * depth <= across.taps * round_up(depth, dot.depth)
-        )
-        if widens or (op.zero_point and any(op.pads)):
-            rank = x.type.rank - 2
+        rank, across = x.type.rank - 2, op.axes(x.shape, weights.shape)[-1]
+        # Reading a little beyond a row of the window wastes less than filling up each pixel's channels.
+        beyond = -row % dot.depth if depth % dot.depth and groups == across.dilation == 1 else None
+        if beyond is not None or (op.zero_point and any(op.pads)):
             *pads, last = op.pads or (0,) * 2 * rank
-            pads.append(last + (taps - across.taps if widens else 0))
+            pads.append(last + ceil_div(beyond or 0, depth))
             x = b.apply(Pad((0, *pads[:rank], 0), (0, *pads[rank:], 0), op.zero_point), x) if any(pads) else x
             op = replace(op, pads=())
-        if widens:
-            return _filled(b, node, op, x, _with_zeros(weights, -2, taps))
+        if beyond is not None:
+            strides = (*(op.strides or (1,) * rank)[:-1], across.stride * depth)
+            flat = _with_zeros(weights.reshape(*weights.shape[:-2], row, 1), -2, row + beyond)
+            return _filled(
+                b, node, replace(op, strides=strides), b.reshape(x, (*x.shape[:-2], x.shape[-2] * depth, 1)), flat
+            )
     if more := -depth % dot.depth:
         grouped = _extended(b, b.reshape(x, (*x.shape[:-1], groups, depth)), more, op.zero_point)
         x, weights = (
@@ -88,7 +88,7 @@ def _fit_recurrent(isa: InstructionSet, node: Node, b: Rewriter) -> tuple[Value,
     if not (isinstance(node.op, FixedRecurrent) and node.inputs[1].is_constant):
         return None
     x, weights, *rest = node.inputs
-    dot, width = isa.dot_for(x.dtype, weights.dtype), x.shape[-1]
+    dot, width = next(iter(isa.dots_for(x.dtype, weights.dtype)), None), x.shape[-1]
     if not (more := -width % dot.depth if dot else 0):
         return None
     return b.emit(

@@ -1,27 +1,33 @@
 """What the kernel generator knows of a processor."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from alohac.backends.kernel import FunctionKernel, OpT
-from alohac.ir.types import DType
+from alohac.ir.types import F32, DType
 
 Probe: TypeAlias = tuple[str, str]  # a runtime header, and its function that says if the CPU has something
 
 
 @dataclass(frozen=True)
 class Dot:
-    """A primitive that adds, in each 32-bit lane, the products of as many narrow integers as the lane holds."""
+    """A primitive that adds the products of `depth` narrow inputs to each lane of a sum."""
 
     primitive: str
     x: DType  # weights are signed, and no wider
+    depth: int
+    operand: str  # the C type that the loads give
+    load_input: str
+    load_weights: Mapping[int, str]  # by their bits
+    load_unpacked: str = ""  # a cheaper load of weights that have been stored as operands
+    byte_order: tuple[int, ...] = ()  # of one step's 8-bit weights, if not that of the inputs
     instructions: int = 1
+    load_instructions: int = 1
     registers: int = 1  # that an operand takes
+    scalar_sums: int = 0  # if the sums are in general registers instead of lanes, how many fit
+    unroll: int = 0  # the steps to a round of a loop that walks pinned pointers; 0 leaves the loop to the compiler
     probe: Probe | None = None
-
-    @property
-    def depth(self) -> int:
-        return 4 // self.x.itemsize
 
 
 @dataclass(frozen=True)
@@ -32,19 +38,26 @@ class InstructionSet:
     header: str
     lanes: int  # of 32 bits
     registers: int
+    integer_registers: int = 0  # if integers have their own, those that pointers and counters leave
+    single_issue: bool = False  # then the fewest instructions are fastest
     multiplies_per_cycle: float = 2
     loads_per_cycle: float = 2
     latency: int = 4  # of a multiply-accumulate, in cycles
     flags: tuple[str, ...] = ()  # that let gcc and clang use it
     probe: Probe | None = None
-    dots: tuple[Dot, ...] = ()  # narrowest first
+    dots: tuple[Dot, ...] = ()  # best first
 
-    def dot_for(self, x: DType, weights: DType) -> Dot | None:
-        """The dot product that takes such operands, perhaps after x is converted."""
-        return next((dot for dot in self.dots if dot.x.itemsize >= max(x.itemsize, weights.itemsize)), None)
+    def registers_for(self, dtype: DType) -> int:
+        return self.registers if dtype == F32 else self.integer_registers or self.registers
+
+    def dots_for(self, x: DType, weights: DType) -> list[Dot]:
+        """The narrowest dot products that take such operands; those for which x must be converted only if all do."""
+        wide_enough = [dot for dot in self.dots if dot.x.itemsize >= max(x.itemsize, weights.itemsize)]
+        narrowest = [dot for dot in wide_enough if dot.x.itemsize == min(other.x.itemsize for other in wide_enough)]
+        return [dot for dot in narrowest if dot.x == x] or narrowest
 
 
-SCALAR = InstructionSet("scalar", "scalar.h", lanes=1, registers=32, multiplies_per_cycle=1, loads_per_cycle=1)
+SCALAR = InstructionSet("scalar", "scalar.h", lanes=1, registers=32, integer_registers=11, single_issue=True)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from alohac.backends.emit.code import ZERO, Code, Index
+from alohac.backends.emit.code import ZERO, Code, Index, address
 from alohac.ir.types import Ints
 
 
@@ -61,3 +61,38 @@ def each_vector(code: Code, name: str, size: int, lanes: int, scoped: bool = Fal
     for run in blocks_of(size, lanes):
         with code.loop(name, run.starts, scoped) as index:
             yield index, run.width
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Elements that a loop reads: from `start` in `base`, `stride` further with each step."""
+
+    c_type: str
+    base: str
+    start: Index
+    stride: int
+
+
+def steps(code: Code, count: int, streams: Sequence[Stream], unroll: int) -> Iterator[list[tuple[str, Index]]]:
+    """Yields, inside the loop, a pointer and an index for each stream.
+
+    With `unroll` 0 the loop is indexed, and the compiler arranges it. Otherwise it walks pinned pointers, and
+    each round has up to `unroll` steps.
+    """
+    if not unroll:
+        with code.loop("i", range(count)) as step:
+            yield [(stream.base, stream.start + step * stream.stride) for stream in streams]
+        return
+    names = [f"{stream.base}_at" for stream in streams]
+    divisors = [size for size in range(unroll, unroll // 2, -1) if not count % size]
+    with code.block():
+        for name, stream in zip(names, streams, strict=True):
+            code.line(f"const {stream.c_type} *{name} = {address(stream.base, stream.start)};")
+        for run in blocks_of(count, divisors[0] if divisors else unroll):
+            with code.loop("i", run.starts, scoped=False):
+                for number in range(run.width):
+                    code.row([f"ALOHAC_PIN({name});" for name in names])
+                    with code.block():
+                        yield [(name, Index(offset=number * s.stride)) for name, s in zip(names, streams, strict=True)]
+                if run.width < count:
+                    code.row([f"{name} += {run.width * s.stride};" for name, s in zip(names, streams, strict=True)])

@@ -1,15 +1,15 @@
 """How an instruction set multiplies inputs by weights of given types, and how it wants those weights stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from alohac.backends.emit.code import Index, address
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Unit
-from alohac.backends.kernels.dialects import Vectors
-from alohac.backends.kernels.isa import Dot
-from alohac.backends.kernels.loops import blocks_of
+from alohac.backends.kernels.dialects import Dialect, Scalars, Vectors
+from alohac.backends.kernels.isa import Dot, InstructionSet
+from alohac.backends.kernels.loops import Stream, blocks_of
 from alohac.ir.types import F32, U8, Array, DType, integer_range, round_up, sum_type
 
 
@@ -17,16 +17,30 @@ from alohac.ir.types import F32, U8, Array, DType, integer_range, round_up, sum_
 class Products:
     """Without a `dot`, each step takes one input, and can first take `subtracted` off it."""
 
-    vectors: Vectors
+    isa: InstructionSet
     x: DType
     weights: DType
     dot: Dot | None = None
     four_bit: bool = False
     subtracted: int = 0
+    unpacks: bool = False  # whether the steps read weights that were unpacked to 16 bits in scratch
+    _dialect: Dialect | None = None
 
-    def announce(self, unit: Unit) -> None:
+    def writing_to(self, unit: Unit) -> "Products":
+        """Planning needs no unit; spelling does."""
+        vectors = Vectors(unit, self.isa)
         if self.dot and self.dot.probe:
             unit.probes[self.dot.probe] = None
+        return replace(self, _dialect=vectors if self.lanes == self.isa.lanes else Scalars(unit))
+
+    @property
+    def dialect(self) -> Dialect:
+        assert self._dialect is not None
+        return self._dialect
+
+    @property
+    def lanes(self) -> int:
+        return 1 if self.dot and self.dot.scalar_sums else self.isa.lanes
 
     @property
     def depth(self) -> int:
@@ -34,22 +48,30 @@ class Products:
         return self.dot.depth if self.dot else 1
 
     @property
+    def unroll(self) -> int:
+        return self.dot.unroll if self.dot else 0
+
+    @property
     def sum(self) -> DType:
         return sum_type(self.x)
 
     @property
-    def vector_type(self) -> str:
-        return self.vectors.type(self.sum)
+    def sum_type(self) -> str:
+        return self.dialect.type(self.sum)
+
+    @property
+    def operand_type(self) -> str:
+        return self.dot.operand if self.dot else self.sum_type
 
     @property
     def packs(self) -> bool:
         """Whether two weights share a byte."""
-        return self.four_bit and (self.depth == 4 or self.vectors.lanes == 1)
+        return self.four_bit and self.x.itemsize == 1 and (self.dot is not None or self.lanes <= 4)
 
     @property
     def channel_unit(self) -> int:
         """Output channels are padded to a multiple of this."""
-        return max(self.vectors.lanes, 1 + self.packs)
+        return 2 if self.packs and self.lanes * self.depth == 1 else self.lanes
 
     def padded(self, rows: Array) -> Array:
         """`rows` [groups, channels, ...] with zero channels added."""
@@ -60,39 +82,56 @@ class Products:
         """Padded [groups, channels, inputs] in reading order: for each block of `width` channels, step by step."""
         groups, channels, inputs = weights.shape
         ordered = np.empty((groups, channels * inputs), weights.dtype)
+        order = list(self.dot.byte_order) if self.dot and self.dot.byte_order and weights.itemsize == 1 else slice(None)
         for run in blocks_of(channels, width):
             first, end = run.starts.start, run.starts[-1] + run.width
             blocks = weights[:, first:end].reshape(groups, -1, run.width, inputs // self.depth, self.depth)
-            ordered[:, first * inputs : end * inputs] = blocks.swapaxes(2, 3).reshape(groups, -1)
+            ordered[:, first * inputs : end * inputs] = blocks[..., order].swapaxes(2, 3).reshape(groups, -1)
         if not self.packs:
             return ordered
         halves = ordered.astype(U8).reshape(-1, 2, self.channel_unit * self.depth // 2)
         return np.asarray(halves[:, 0] & 15 | halves[:, 1] << 4)
 
     def declare_weights(self, name: str, table: str, start: Index) -> str:
-        if self.packs:
-            return f"const uint8_t *{name} = &{table}[({start}) / 2];"
-        return f"const {C_TYPES[self.weights]} *{name} = {address(table, start)};"
+        return f"const {self._stored_type} *{name} = " + (
+            f"&{table}[({start}) / 2];" if self._halves else f"{address(table, start)};"
+        )
 
-    def load_weights(self, pointer: str, index: Index) -> str:
-        if self.packs and self.dot:
-            return f"vi32_load_nibbles({address(pointer, index.halved())})"
-        if self.packs:
-            return f"vi32_nibble({pointer}[{index.halved()}], {index.offset % 2})"
-        if self.dot is None:
-            return self.vectors.load(self.weights, pointer, index)
-        if self.weights.itemsize < self.x.itemsize:
-            return f"vi32_load_byte_pairs({address(pointer, index)})"
-        return f"vi32_load_i32({address(pointer, index)}, {self.vectors.lanes})"
+    @property
+    def _halves(self) -> bool:
+        return self.packs and not self.unpacks
+
+    @property
+    def _stored_type(self) -> str:
+        return "uint8_t" if self._halves else "int16_t" if self.unpacks else C_TYPES[self.weights]
+
+    def weight_stream(self, pointer: str, start: Index, stride: int) -> Stream:
+        return Stream(self._stored_type, pointer, start.halved() if self._halves else start, stride >> self._halves)
+
+    def load_weights(self, pointer: str, index: Index, offset: int = 0) -> str:
+        """`index` is as a `weight_stream` gives it, and `offset` counts weights from there."""
+        index += offset >> self._halves
+        if self._halves and self.lanes * self.depth == 1:
+            return f"vi32_nibble({pointer}[{index}], {offset % 2})"
+        if self.dot:
+            bits = 4 if self.packs else 8 * self.weights.itemsize
+            return (
+                f"{self.dot.load_unpacked if self.unpacks else self.dot.load_weights[bits]}({address(pointer, index)})"
+            )
+        return (
+            f"vi32_load_nibbles({address(pointer, index)})"
+            if self._halves
+            else self.dialect.load(self.weights, pointer, index)
+        )
 
     def splat_input(self, pointer: str, index: Index) -> str:
         if self.dot:
-            return f"vi32_splat_group({address(pointer, index)})"
-        return self.vectors.splat(self.x, str(Index.of(f"{pointer}[{index}]") + -self.subtracted))
+            return f"{self.dot.load_input}({address(pointer, index)})"
+        return self.dialect.splat(self.x, str(Index.of(f"{pointer}[{index}]") + -self.subtracted))
 
     def load_inputs(self, pointer: str, index: Index, count: int) -> str:
         """A different input for each lane."""
-        loaded = self.vectors.load(self.x, pointer, index, count)
+        loaded = self.dialect.load(self.x, pointer, index, count)
         return f"vi32_sub({loaded}, vi32_splat({self.subtracted}))" if self.subtracted else loaded
 
     def step(self, total: str, x: str, weights: str) -> str:
@@ -100,7 +139,7 @@ class Products:
             return f"{total} = {self.dot.primitive if self.dot else 'vf32_fma'}({x}, {weights}, {total});"
         lowest, highest = integer_range(self.x)
         fits_16_bits = lowest - self.subtracted >= -32768 and highest - self.subtracted <= 32767
-        return f"{total} = vi32_add({total}, vi32_mul{'16' * fits_16_bits}({x}, {weights}));"
+        return f"{total} = {'vi32_mla16' if fits_16_bits else 'vi32_mla'}({x}, {weights}, {total});"
 
     def bias(self, bias: Array, weights: Array, zero_point: int) -> Array:
         """With the part of the zero point that the steps do not take off."""

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from alohac.backends.emit.code import Index, address
+from alohac.backends.emit.code import ZERO, Index, address
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.dialects import Vectors
 from alohac.backends.kernels.epilogue import accumulator
 from alohac.backends.kernels.isa import GeneratedKernel
-from alohac.backends.kernels.loops import Blocks, blocks_of
+from alohac.backends.kernels.loops import Blocks, Stream, blocks_of, steps
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.tiling import even_width
 from alohac.ir.graph import Node
@@ -27,7 +27,7 @@ def time_steps(f: Function, op: Recurrent) -> Iterator[Index]:
 
     The caller writes `next`.
     """
-    (steps, batch, width), units = f.node.inputs[0].shape, f.node.output.shape[1]
+    (length, batch, width), units = f.node.inputs[0].shape, f.node.output.shape[1]
     c_type = C_TYPES[op.data_type]
 
     def copy(target: str, source: str, state: str) -> None:
@@ -36,8 +36,8 @@ def time_steps(f: Function, op: Recurrent) -> Iterator[Index]:
     with f.loop("sequence", range(batch), scoped=False) as sequence:
         for name, value in zip(op.states, f.node.inputs[3:], strict=False):
             copy(name, address(f.reads(f"first_{name}", value), sequence * units), name)
-        with f.loop("step", range(steps)) as step:
-            position = (step * -1 + (steps - 1) if op.reverse else step) * batch + sequence
+        with f.loop("step", range(length)) as step:
+            position = (step * -1 + (length - 1) if op.reverse else step) * batch + sequence
             f.line(f"const {c_type} *in = {address(f.reads('x', f.node.inputs[0]), position * width)};")
             yield step
             if op.sequence:
@@ -65,30 +65,30 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
     def _scratch_vectors(self, node: Node) -> list[str]:
         return ["hidden", *dict.fromkeys(name for stage in self._stages(node) for name in stage.writes)]
 
-    def _vector_bytes(self, node: Node) -> int:
-        return 4 * round_up(node.output.shape[1], self.isa.lanes)
+    def _vector_length(self, node: Node) -> int:
+        """With room for a last step that reads beyond the units."""
+        return round_up(node.output.shape[1], max([self.isa.lanes, *(dot.depth for dot in self.isa.dots)]))
 
     def scratch_bytes(self, node: Node) -> int:
-        return len(self._scratch_vectors(node)) * self._vector_bytes(node)
+        return len(self._scratch_vectors(node)) * self._vector_length(node) * 4
 
     def write(self, f: Function) -> str:
-        op, (x, weights, *rest), lanes = self.op(f.node), f.node.inputs, self.isa.lanes
-        dot = self.isa.dot_for(x.dtype, weights.dtype) if is_narrow(x.dtype) else None
-        whole_groups = dot and dot.x == x.dtype and x.shape[-1] % dot.depth == 0
-        products = Products(Vectors(f.unit, self.isa), x.dtype, weights.dtype, dot if whole_groups else None)
-        products.announce(f.unit)
-        units = f.node.output.shape[1]
+        op, (x, weights, *rest) = self.op(f.node), f.node.inputs
+        dots = self.isa.dots_for(x.dtype, weights.dtype) if is_narrow(x.dtype) else []
+        dot = next((dot for dot in dots if dot.x == x.dtype and not x.shape[-1] % dot.depth), None)
+        products = Products(self.isa, x.dtype, weights.dtype, dot).writing_to(f.unit)
+        units, lanes, length = f.node.output.shape[1], products.lanes, self._vector_length(f.node)
         padded = round_up(units, lanes)
         for number, name in enumerate(self._scratch_vectors(f.node)):
-            f.scratch(name, op.vector_type(name), number * self._vector_bytes(f.node))
-            if padded != units:
-                f.line(f"memset({name}, 0, {padded} * sizeof *{name});")
+            f.scratch(name, op.vector_type(name), number * length * 4)
+            if length != units:
+                f.line(f"memset({name}, 0, {length} * sizeof *{name});")
         tables = op.tables(*(products.padded(value.array) for value in (rest[0], *rest[3:])))
         rows = {name: number * padded for number, name in enumerate(tables)}
         f.table("tables", np.array(list(tables.values())))
         for _ in time_steps(f, op):
             for number, stage in enumerate(self._stages(f.node)):
-                sums = min(_MAX_SUMS, self.isa.registers - 4) // len(stage.sums)
+                sums = min(_MAX_SUMS, self.isa.registers_for(x.dtype) - 4) // len(stage.sums)
                 runs = blocks_of(padded, even_width(padded // lanes, sums) * lanes)
                 _StageWriter(f, op, products, stage, rows).write(f"weights{number}", runs)
         return op.cell
@@ -129,8 +129,8 @@ class _StageWriter:
 
     def _load(self, name: str, unit: Index) -> str:
         if name in self.rows:
-            return self.products.vectors.load(self.op.sum_type, "tables", unit + self.rows[name])
-        return self.products.vectors.load(self.op.vector_type(name), name, unit)
+            return self.products.dialect.load(self.op.sum_type, "tables", unit + self.rows[name])
+        return self.products.dialect.load(self.op.vector_type(name), name, unit)
 
     def write(self, table: str, runs: list[Blocks]) -> None:
         f, sources = self.f, self._sources()
@@ -144,7 +144,7 @@ class _StageWriter:
             f.table(f"{source.name}_{table}", np.concatenate(panels, axis=1))
         for run in runs:
             with f.loop("unit", run.starts) as unit:
-                offsets = range(0, run.width, self.products.vectors.lanes)
+                offsets = range(0, run.width, self.products.lanes)
                 self._start_sums(unit, offsets)
                 for source in sources:
                     self._add_products(source, f"{source.name}_{table}", unit, offsets)
@@ -153,28 +153,30 @@ class _StageWriter:
                         self._update(vector, unit + offset)
 
     def _start_sums(self, unit: Index, offsets: range) -> None:
-        c_type, zero = self.products.vector_type, self.products.vectors.literal(0, self.products.sum)
+        c_type, zero = self.products.sum_type, self.products.dialect.literal(0, self.products.sum)
         for index, term in enumerate(self.stage.sums):
             starts = [self._load(term.start, unit + offset) if term.start else zero for offset in offsets]
             self.f.row([f"{c_type} {accumulator(index, vector)} = {start};" for vector, start in enumerate(starts)])
 
     def _add_products(self, source: _Source, table: str, unit: Index, offsets: range) -> None:
         f, products, (sums, _, inputs) = self.f, source.products, source.weights.shape
-        with f.loop("i", range(0, inputs, products.depth)) as i:
-            f.line(products.declare_weights("w", table, unit * (sums * inputs) + i * (sums * offsets.stop)))
-            f.line(f"const {products.vector_type} a = {products.splat_input(source.name, i)};")
+        streams = [
+            Stream(C_TYPES[products.x], source.name, ZERO, products.depth),
+            products.weight_stream(table, unit * (sums * inputs), sums * offsets.stop * products.depth),
+        ]
+        for x, w in steps(f, inputs // products.depth, streams, products.unroll):
+            f.line(f"const {products.operand_type} a = {products.splat_input(*x)};")
             for position, index in enumerate(source.users):
-                starts = [Index(offset=(position * offsets.stop + offset) * products.depth) for offset in offsets]
-                loads = [products.load_weights("w", start) for start in starts]
-                f.row([products.step(accumulator(index, vector), "a", w) for vector, w in enumerate(loads)])
+                loads = [products.load_weights(*w, (position * offsets.stop + at) * products.depth) for at in offsets]
+                f.row([products.step(accumulator(index, vector), "a", load) for vector, load in enumerate(loads)])
 
     def _update(self, vector: int, unit: Index) -> None:
-        f, vectors, op = self.f, self.products.vectors, self.op
+        f, vectors, op = self.f, self.products.dialect, self.op
         operands = [accumulator(index, vector) for index in range(len(self.stage.sums))]
         dtypes = [op.sum_type] * len(operands) + [op.vector_type(name) for name in self.stage.reads]
         operands += [self._load(name, unit) for name in self.stage.reads]
         for name, formula in self.stage.writes.items():
-            f.line(f"const {self.products.vector_type} new_{name} = {vectors.apply(formula, operands, dtypes)};")
+            f.line(f"const {self.products.sum_type} new_{name} = {vectors.apply(formula, operands, dtypes)};")
             operands.append(f"new_{name}")
             dtypes.append(op.vector_type(name))
         f.row([vectors.store(op.vector_type(name), name, unit, f"new_{name}") for name in self.stage.writes])

@@ -5,8 +5,8 @@ a row, and at run time from row to row, so nothing is ever padded or copied.
 """
 
 import itertools
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from alohac.backends.emit.code import ZERO, Index, address
@@ -114,15 +114,19 @@ class Sweep:
         self._origin = self._top = self.output_row = ZERO
         self._taps: tuple[str, str] | None = None
 
-    def tiles(self, pixels: int, channels: int, channels_outermost: bool = False) -> Iterator[Tile]:
-        """Channels are outermost when the weights are too many to keep in cache across the pixels."""
+    def tiles(
+        self, pixels: int, channels: int, begin_block: Callable[[Index, Index, int], None] | None = None
+    ) -> Iterator[Tile]:
+        """With `begin_block`, channels are outermost, and it is given each block's group, first channel and width."""
         f, geometry = self._f, self.geometry
         channel_runs = blocks_of(geometry.outputs // self._groups, channels)
         column_runs = columns_of(geometry.horizontal, pixels)
         with f.loop("group", range(self._groups), scoped=False) as group:
-            for outer in channel_runs if channels_outermost else [None]:
+            for outer in channel_runs if begin_block else [None]:
                 with ExitStack() as loops:
                     fixed = outer and loops.enter_context(f.loop("channel", outer.starts))
+                    if begin_block and outer and fixed:
+                        begin_block(group, fixed, outer.width)
                     row = loops.enter_context(self._rows())
                     for columns in column_runs:
                         with f.loop("column", columns.starts, scoped=bool(outer)) as column:
@@ -170,21 +174,26 @@ class Sweep:
             f.line(f"const int end_tap = top > {axis.size - axis.span} ? {taps_before(axis.size)} : {axis.taps};")
         return "first_tap" if axis.before else "0", "end_tap" if overhang else str(axis.taps)
 
-    @contextmanager
-    def window_rows(self, tile: Tile, first_input: Index) -> Iterator[Index]:
-        """Loops over the window's rows, with `in` pointing at the tile's first column in each."""
+    def window_rows(self, tile: Tile, first_input: Index, unrolled: bool = False) -> Iterator[Index]:
+        """Yields inside the loop over the window's rows, with `in` pointing at the tile's first column in each."""
         f, geometry, axis = self._f, self.geometry, self.geometry.vertical
-        with ExitStack() as loops:
-            tap = Index.of("ky")
-            if self._taps:
-                loops.enter_context(f.block(f"for (int ky = {self._taps[0]}; ky < {self._taps[1]}; ky++)"))
-            else:
-                tap = loops.enter_context(f.loop("ky", range(axis.taps), scoped=False))
-            if any(tile.columns.inside):
-                start = self._origin + (self._top + tap * axis.dilation) * geometry.row_stride
-                start += tile.column * (geometry.horizontal.stride * geometry.column_stride) + first_input
-                f.line(f"const {C_TYPES[f.node.inputs[0].dtype]} *in = {address(self._x, start)};")
-            yield tap
+        start = self._origin + self._top * geometry.row_stride + first_input
+        start += tile.column * (geometry.horizontal.stride * geometry.column_stride)
+        c_type, apart = C_TYPES[f.node.inputs[0].dtype], axis.dilation * geometry.row_stride
+        if not any(tile.columns.inside):
+            f.row([f"(void){name};" for name in self._taps or () if name.isidentifier()])
+        elif self._taps or not unrolled:
+            first, end = self._taps or ("0", str(axis.taps))
+            with f.block(f"for (int ky = {first}; ky < {end}; ky++)") if self._taps or axis.taps > 1 else nullcontext():
+                tap = Index.of("ky") if self._taps or axis.taps > 1 else ZERO
+                f.line(f"const {c_type} *in = {address(self._x, start + tap * apart)};")
+                yield tap
+        else:
+            f.line(f"const {c_type} *in = {address(self._x, start)};")
+            for row in range(axis.taps):
+                f.row([f"in += {apart};"] * (row > 0) + ["ALOHAC_PIN(in);"])
+                with f.block():
+                    yield Index(offset=row)
 
     def under(self, pixel: int, tap: Index) -> Index:
         """The index from `in` of what a pixel of the tile sees under a horizontal tap."""

@@ -7,36 +7,55 @@ from alohac.ir.types import ceil_div, round_up
 
 _MAX_PIXELS = 16
 _MAX_VECTORS = 12
-_LOOP_CYCLES = 0.3  # that a round of the inner loop adds
+_LOOP_CYCLES = 0.3  # that a round of the inner loop adds, beside the other work
+_LOOP_INSTRUCTIONS = 4
 _TILE_CYCLES = 12  # to enter and leave a tile's loops
+
+
+def _step_cycles(isa: InstructionSet, products: Products, pixels: int, vectors: int) -> float:
+    dot = products.dot
+    multiplies = pixels * vectors * (dot.instructions if dot else 1)
+    if isa.single_issue:
+        load = dot.load_instructions if dot else 1
+        loads = pixels * load + vectors * (1 if products.unpacks else load)
+        return multiplies + loads + _LOOP_INSTRUCTIONS / max(1, products.unroll)
+    splitting = (dot.registers - 1) * (pixels + vectors) if dot else 0
+    loading = (pixels + vectors) / isa.loads_per_cycle
+    return max((multiplies + splitting) / isa.multiplies_per_cycle, loading, isa.latency) + loading / 20 + _LOOP_CYCLES
+
+
+def _fits(isa: InstructionSet, products: Products, pixels: int, vectors: int) -> bool:
+    """The sums, the weights of one step, and one input; a single pixel uses each weight as it arrives."""
+    dot, sums = products.dot, pixels * vectors
+    operands = ((vectors if pixels > 1 else 1) + 1) * (dot.registers if dot else 1)
+    if dot and dot.scalar_sums:
+        return sums <= dot.scalar_sums and operands <= isa.registers
+    temporaries = 2 if dot and dot.registers > 1 and not isa.single_issue else 0
+    return sums + operands + temporaries <= isa.registers_for(products.sum)
 
 
 def matrix_tile(isa: InstructionSet, products: Products, width: int, channels: int, steps: int) -> tuple[int, int]:
     """Pixels and vectors of the tile that takes a row of `width` pixels through `steps` products soonest."""
-    instructions, spread = (products.dot.instructions, products.dot.registers) if products.dot else (1, 1)
-
-    def step_cycles(pixels: int, vectors: int) -> float:
-        unpacking = (spread - 1) * (pixels + vectors)
-        multiplies = (pixels * vectors * instructions + unpacking) / isa.multiplies_per_cycle
-        loads = (pixels + vectors) / isa.loads_per_cycle
-        return max(multiplies, loads, isa.latency) + loads / 20 + _LOOP_CYCLES
+    needed, least = ceil_div(channels, products.lanes), products.channel_unit // products.lanes
 
     def cycles(tile: tuple[int, int]) -> float:
         return sum(
             len(columns.starts)
             * len(blocks.starts)
-            * (steps * step_cycles(columns.width, blocks.width) + columns.width * blocks.width + _TILE_CYCLES)
+            * (
+                steps * _step_cycles(isa, products, columns.width, blocks.width)
+                + columns.width * blocks.width
+                + _TILE_CYCLES
+            )
             for columns in blocks_of(width, tile[0])
-            for blocks in blocks_of(ceil_div(channels, isa.lanes), tile[1])
+            for blocks in blocks_of(needed, tile[1])
         )
 
-    least = products.channel_unit // isa.lanes
-    # The sums, the weights of one step, and one input; a single pixel uses each weight as it arrives.
     tiles = [
         (pixels, vectors)
         for pixels in range(1, min(width, _MAX_PIXELS) + 1)
-        for vectors in range(least, min(round_up(ceil_div(channels, isa.lanes), least), _MAX_VECTORS) + 1, least)
-        if pixels * vectors + ((vectors if pixels > 1 else 1) + 1) * spread + 2 * (spread - 1) <= isa.registers
+        for vectors in range(least, min(round_up(needed, least), _MAX_VECTORS) + 1, least)
+        if _fits(isa, products, pixels, vectors)
     ]
     return min(tiles, key=cycles)
 

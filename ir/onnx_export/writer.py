@@ -70,8 +70,8 @@ class Writer:
 
     def model(self) -> onnx.ModelProto:
         for port in self._graph.outputs:
-            if (name := self.name(port.value)) != port.name:
-                self._nodes.append(helper.make_node("Identity", [name], [port.name]))
+            if port.name not in {given.name for given in self._graph.inputs}:
+                self._nodes.append(helper.make_node("Identity", [self.name(port.value)], [port.name]))
         inputs, outputs = (
             [
                 helper.make_tensor_value_info(

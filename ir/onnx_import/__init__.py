@@ -1,6 +1,16 @@
 """ONNX to graph IR. Nothing outside this package sees a protobuf."""
 
-from alohac.ir.onnx_import import convolution, dense, elementwise, quantized, recurrent, reduction, resize, shapes
+from alohac.ir.onnx_import import (
+    convolution,
+    dense,
+    elementwise,
+    normalization,
+    quantized,
+    recurrent,
+    reduction,
+    resize,
+    shapes,
+)
 from alohac.ir.onnx_import.importer import import_model
 from alohac.ir.onnx_import.loader import checked_model, load_model, serialized
 
@@ -12,6 +22,7 @@ __all__ = [
     "elementwise",
     "import_model",
     "load_model",
+    "normalization",
     "quantized",
     "recurrent",
     "reduction",

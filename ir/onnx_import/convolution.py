@@ -91,7 +91,7 @@ def _global_pool(node: OnnxNode, b: Builder) -> Value:
     return b.apply(Reduce("max" if "Max" in node.op_type else "mean", _spatial_axes(node[0])), node[0])
 
 
-def _per_channel(b: Builder, parameter: Value, x: Value) -> Value:
+def per_channel(b: Builder, parameter: Value, x: Value) -> Value:
     return b.reshape(parameter, parameter.shape + (1,) * (x.type.rank - 1 - parameter.type.rank))
 
 
@@ -99,18 +99,9 @@ def _per_channel(b: Builder, parameter: Value, x: Value) -> Value:
 def _batch_norm(node: OnnxNode, b: Builder) -> Value:
     require(not node.get("training_mode"), "it is in training mode; export the model for inference")
     x = node[0]
-    gain, shift, mean, variance = (_per_channel(b, node[index], x) for index in range(1, 5))
+    gain, shift, mean, variance = (per_channel(b, node[index], x) for index in range(1, 5))
     scale = b.map(X / call("sqrt", Y + Literal(node.get("epsilon", 1e-5), variance.dtype)), gain, variance)
     return b.map(X * Y + Z, x, scale, b.map(X - Y * Z, shift, mean, scale))
-
-
-@lowers("InstanceNormalization")
-def _instance_norm(node: OnnxNode, b: Builder) -> Value:
-    x, mean = node[0], Reduce("mean", _spatial_axes(node[0]))
-    centred = b.map(X - Y, x, b.apply(mean, x))
-    variance = b.apply(mean, b.map(X * X, centred))
-    scale = b.map(X / call("sqrt", Y + node.get("epsilon", 1e-5)), _per_channel(b, node[1], x), variance)
-    return b.map(X * Y + Z, centred, scale, _per_channel(b, node[2], x))
 
 
 @lowers("LRN")

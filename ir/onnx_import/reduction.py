@@ -27,7 +27,7 @@ _REDUCTIONS: dict[str, tuple[Expr, ReduceKind, Expr]] = {
 }
 
 
-def _reduce_axes(b: Builder, kind: ReduceKind, x: Value, axes: Ints) -> Value:
+def reduce_axes(b: Builder, kind: ReduceKind, x: Value, axes: Ints) -> Value:
     """One node for each run of adjacent axes."""
     for _, run in itertools.groupby(enumerate(axes), lambda pair: pair[1] - pair[0]):
         x = b.apply(Reduce(kind, tuple(axis for _, axis in run)), x)
@@ -42,8 +42,8 @@ def _without_axes(node: OnnxNode, b: Builder, x: Value, axes: Ints) -> Value:
 
 def _log_sum_exp(b: Builder, x: Value, axes: Ints) -> tuple[Value, Value]:
     """As the largest element and the sum relative to it, so that nothing overflows."""
-    largest = _reduce_axes(b, "max", x, axes)
-    return largest, _reduce_axes(b, "sum", b.map(call("exp", X - Y), x, largest), axes)
+    largest = reduce_axes(b, "max", x, axes)
+    return largest, reduce_axes(b, "sum", b.map(call("exp", X - Y), x, largest), axes)
 
 
 @lowers(*_REDUCTIONS, "ReduceLogSumExp")
@@ -54,7 +54,7 @@ def _reduce(node: OnnxNode, b: Builder) -> Value:
     if node.op_type == "ReduceLogSumExp":
         return _without_axes(node, b, b.map(X + call("log", Y), *_log_sum_exp(b, x, axes)), axes)
     before, kind, after = _REDUCTIONS[node.op_type]
-    return _without_axes(node, b, b.map(after, _reduce_axes(b, kind, b.map(before, x), axes)), axes)
+    return _without_axes(node, b, b.map(after, reduce_axes(b, kind, b.map(before, x), axes)), axes)
 
 
 @lowers("ArgMax", "ArgMin")

@@ -6,7 +6,7 @@ import numpy as np
 
 from alohac.ir.builder import Builder, replaced
 from alohac.ir.errors import IRError, require
-from alohac.ir.expr import X, Y, Z
+from alohac.ir.expr import X, Y, Z, call, cast
 from alohac.ir.graph import Value, constant
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis
 from alohac.ir.onnx_import.shapes import pick
@@ -61,6 +61,8 @@ def _resize(node: OnnxNode, b: Builder) -> Value:
     require(mode in ("nearest", "linear", "bilinear"), f"mode {mode!r} is not supported")
     require(not node.get("antialias"), "antialias is not supported")
     coordinates = node.get("coordinate_transformation_mode", "asymmetric" if early else "half_pixel")
+    interpolates_integers = mode != "nearest" and x.dtype.kind != "f"
+    x = b.map(cast(X, F32), x) if interpolates_integers else x
     for axis, resized, scale in _new_sizes(node):
         size = x.shape[axis]
         if resized == size and scale == 1:
@@ -75,4 +77,4 @@ def _resize(node: OnnxNode, b: Builder) -> Value:
         fraction, low = np.modf(np.clip(positions, 0, size - 1))
         weight = constant(fraction.reshape(replaced((1,) * x.type.rank, axis, -1)), F32)
         x = b.map(X + (Y - X) * Z, pick(b, x, axis, low), pick(b, x, axis, np.minimum(low + 1, size - 1)), weight)
-    return x
+    return b.map(cast(call("round", X), node[0].dtype), x) if interpolates_integers else x

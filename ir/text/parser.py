@@ -126,8 +126,16 @@ def _record(kind: type, tree: Any) -> Any:
     return kind(**{name: _checked(hints[name], value, name) for name, value in given.items()})
 
 
+@dataclasses.dataclass(frozen=True)
+class _PortAttributes(Format):
+    converted: bool = False
+
+
 def _port(value: Value, name: Token, attributes: Any) -> Port:
-    port = Port(_item(name), value, attributes and _record(Format, attributes))
+    port = Port(_item(name), value)
+    if attributes:
+        *fields, converted = dataclasses.astuple(_record(_PortAttributes, attributes))
+        port = dataclasses.replace(port, format=Format(*fields), converted=converted)
     require(port.format is None or port.format.dtype == value.dtype, f"the format does not fit {value.type}")
     return port
 

@@ -33,7 +33,8 @@ def print_attributes(op: Op) -> str:
 
 
 def _port(port: Port) -> str:
-    return json.dumps(port.name) + (f" {_attributes(dataclasses.asdict(port.format))}" if port.format else "")
+    fields = dataclasses.asdict(port.format) | ({"converted": True} if port.converted else {}) if port.format else {}
+    return json.dumps(port.name) + (f" {_attributes(fields)}" if fields else "")
 
 
 def _attributes(items: Mapping[str, object]) -> str:

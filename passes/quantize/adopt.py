@@ -50,6 +50,9 @@ def _exact(weights: Array) -> tuple[Array, Array, int] | None:
     steps = _grid_steps(weights)
     if steps is None:
         return None
+    multiples = steps / steps.min()
+    if np.abs(multiples - np.rint(multiples)).max() < 1e-5 and np.abs(weights).max() < 128.5 * steps.min():
+        steps = np.full_like(steps, steps.min())  # the model has one scale, so the layer needs no table of them
     integers = np.rint(weights / steps.reshape(-1, *[1] * (weights.ndim - 1)))
     bits = next(
         bits for bits in (4, 8, 16) if -(2 ** (bits - 1)) <= integers.min() and integers.max() < 2 ** (bits - 1)

@@ -92,6 +92,12 @@ class Annotator:
                 widths[node] = max(self._scheme.weight_bits, 4 if is_matrix or node.output.shape[-1] == 1 else 8)
         return widths
 
+    def optional(self, widths: Widths) -> list[Value | Node]:
+        """The rounded tensors that no layer needs as integers."""
+        return [
+            v for v in widths if isinstance(v, Value) and not (self.placement.layers_reading[v] or v in self._ports)
+        ]
+
     def _histogram(self, value: Value) -> Histogram:
         """An engine holds its sums in the result's format, so that must cover them before their activation too."""
         histograms, node = self.statistics.histograms, value.producer

@@ -9,7 +9,8 @@ import numpy as np
 from alohac.ir.graph import Graph, Node
 from alohac.passes.quantize.annotate import Annotator
 from alohac.passes.quantize.equalize import equalize
-from alohac.passes.quantize.guard import Guard, Judge, Progress, Sample, Samples, worst
+from alohac.passes.quantize.fidelity import worst
+from alohac.passes.quantize.guard import Guard, Judge, Progress, Sample, Samples
 from alohac.passes.quantize.placement import Placement
 from alohac.passes.quantize.report import layer_rows
 from alohac.passes.quantize.scheme import SCHEMES
@@ -53,7 +54,7 @@ class Calibration:
         ranking = Judge(graph, self.samples, _spread(fitting, _MAX_RANKING), self.progress, self.max_loss)
 
         def calibrated(candidate: Graph, title: str) -> Annotator:
-            placement = Placement(candidate, fuses_residuals=on_engine is None)
+            placement = Placement(candidate, fuses_residuals=on_engine is None, quantized_io=quantized_io)
             engine_sums = [node.output for node in placement.layers if on_engine and on_engine(node)]
             statistics = Statistics(candidate, placement, self._counted(title, fitting), engine_sums)
             return Annotator(candidate, placement, statistics, scheme, on_engine, quantized_io)

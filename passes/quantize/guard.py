@@ -9,7 +9,7 @@ from alohac.ir.graph import Graph, Node, Value
 from alohac.ir.interpreter import interpret_graph
 from alohac.ir.types import Array
 from alohac.passes.quantize.annotate import Annotator, Marked, Widths
-from alohac.passes.quantize.fidelity import Loss, softmax_length
+from alohac.passes.quantize.fidelity import Loss, OutputLoss, worst
 from alohac.passes.quantize.marks import format_of
 
 Sample: TypeAlias = Sequence[Array]
@@ -45,25 +45,18 @@ class Judge:
         self._progress = progress
 
     def losses(self, title: str, graphs: Sequence[Graph], marked: Marked) -> list[list[Loss]]:
-        """For each graph, the loss of each output. Probabilities count as exact when rounded as in `marked`."""
-        lengths = [softmax_length(port.value) for port in self._graph.outputs]
-        formats = [format_of(port.value) if n else None for port, n in zip(marked.graph.outputs, lengths, strict=True)]
-        losses = [
-            [Loss(n, f.scale if f else 0, self._budget) for n, f in zip(lengths, formats, strict=True)] for _ in graphs
-        ]
+        """For each graph, the loss of each part of each output. `marked` says how the outputs are rounded."""
+        formats = [format_of(port.value) for port in marked.graph.outputs]
+        outputs = list(zip(self._graph.outputs, formats, strict=True))
+        losses = [[OutputLoss(port.value, rounding, self._budget) for port, rounding in outputs] for _ in graphs]
         advance = self._progress(title, len(self._indices))
         for sample in self._samples.select(self._indices):
             expected = interpret_graph(self._graph, sample)
-            expected = [f.dequantize(f.quantize(y)) if f else y for y, f in zip(expected, formats, strict=True)]
             for graph, totals in zip(graphs, losses, strict=True):
                 for total, got, wanted in zip(totals, interpret_graph(graph, sample), expected, strict=True):
                     total.add(got, wanted)
             advance()
-        return losses
-
-
-def worst(losses: Sequence[Loss]) -> Loss:
-    return max(losses, key=lambda loss: loss.strain)
+        return [[part for total in totals for part in total.parts] for totals in losses]
 
 
 @dataclass(frozen=True)
@@ -81,11 +74,11 @@ class Guard:
             loss = worst(losses)
             if loss.strain <= 1:
                 return widths, marked, loss
-            narrow = [part for part, bits in widths.items() if bits < 16]
+            narrow = [part for part, bits in widths.items() if bits < 16] or self.annotator.optional(widths)
             if not narrow:
                 raise ConstraintError(
-                    f"quantizing loses {loss.value:.3g} ({loss.metric}) even with 16 bits everywhere, "
-                    f"but the budget is {loss.budget:g}; calibrate on more varied samples, raise --max-loss, "
+                    f"quantizing loses {loss.value:.3g} ({loss.metric}) even with 16 bits in every layer, "
+                    f"but the budget is {loss.budget:g}; calibrate on more samples, raise --max-loss, "
                     "or leave out --calibrate"
                 )
             if unknown := [part for part in narrow if (part, widths[part]) not in harm]:
@@ -109,6 +102,8 @@ class Guard:
         raised, wanted = dict(widths), excess * sum(shares.values())
         for part in sorted(shares, key=lambda part: -shares[part] / self._cost(part, widths)):
             raised[part] *= 2
+            if raised[part] > 16:
+                del raised[part]  # it stays in float
             wanted -= shares[part]
             if wanted < 0:
                 break

@@ -20,7 +20,9 @@ def selects(node: Node) -> bool:
 def selection_chain(value: Value, through_pads: bool = True) -> tuple[Value, list[Node]]:
     """The tensor whose elements `value` holds, and the nodes that lead from it."""
     chain = []
-    while (node := value.producer) and selects(node) and (through_pads or not isinstance(node.op, Pad)):
+    while (node := value.producer) and selects(node) and not node.inputs[0].is_constant:
+        if isinstance(node.op, Pad) and not through_pads:
+            break
         chain.append(node)
         value = node.inputs[0]
     return value, chain[::-1]

@@ -42,7 +42,7 @@ def _computes_on_integers(node: Node) -> bool:
 class Placement:
     """`tensors` are rounded. Those that only pick elements of one share its format, and are not listed."""
 
-    def __init__(self, graph: Graph, fuses_residuals: bool) -> None:
+    def __init__(self, graph: Graph, fuses_residuals: bool, quantized_io: bool) -> None:
         self._fuses_residuals = fuses_residuals
         self._position = {value: index for index, node in enumerate(graph.nodes) for value in node.outputs}
         self.layers = [node for node in graph.nodes if is_layer(node)]
@@ -56,18 +56,31 @@ class Placement:
         for layer in self.layers:
             self.layers_reading[self.source(layer.inputs[0])].append(layer)
         layers = set(self.layers)
-        touched: list[Value] = []
-        for node in graph.nodes:
-            if not selects(node) and _computes_on_integers(node):
-                # A recurrent layer's states have formats of their own.
-                touched += node.inputs[:1] if node in layers else node.inputs
-                touched += [value for value in node.outputs if value not in node.outputs[1:2] or value.type.rank == 3]
-        sources = dict.fromkeys(map(self.source, touched))
-        self.tensors = [v for v in sources if not v.is_constant and self._readers[v] and not self._is_absorbed(v)]
         self.before_layers: set[Value] = set()  # from which some layer is reached
         for node in reversed(graph.nodes):
             if node in layers or isinstance(node.op, MatMul) or not self.before_layers.isdisjoint(node.outputs):
                 self.before_layers.update(node.inputs)
+        self._integer_nodes = self._choose_nodes(graph, layers, quantized_io)
+        touched: list[Value] = []
+        for node in self._integer_nodes:
+            # A recurrent layer's states have formats of their own.
+            touched += node.inputs[:1] if node in layers else node.inputs
+            touched += [value for value in node.outputs if value not in node.outputs[1:2] or value.type.rank == 3]
+        sources = dict.fromkeys(map(self.source, touched))
+        self.tensors = [v for v in sources if not v.is_constant and self._readers[v] and not self._is_absorbed(v)]
+
+    def _choose_nodes(self, graph: Graph, layers: set[Node], quantized_io: bool) -> dict[Node, None]:
+        """Between float ends, nothing is gained by rounding before the first layer, or by joining integers last."""
+        after_layers: set[Value] = set()
+        chosen: dict[Node, None] = {}
+        for node in graph.nodes:
+            if is_late := node in layers or isinstance(node.op, MatMul) or not after_layers.isdisjoint(node.inputs):
+                after_layers.update(node.outputs)
+            is_early = node.output in self.before_layers
+            is_wanted = quantized_io or not layers or (is_late and (is_early or not isinstance(node.op, Concat)))
+            if is_wanted and not selects(node) and _computes_on_integers(node):
+                chosen[node] = None
+        return chosen
 
     @staticmethod
     def source(value: Value) -> Value:
@@ -76,7 +89,7 @@ class Placement:
     def _is_absorbed(self, value: Value) -> bool:
         """Whether its only reader can take it unrounded, which saves a rounding."""
         (reader, *others), producer = self._readers[value], value.producer
-        if others or reader is None or producer is None:
+        if others or reader is None or producer is None or reader not in self._integer_nodes:
             return False
         if isinstance(reader.op, Concat):
             return True

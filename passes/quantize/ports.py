@@ -49,7 +49,9 @@ def with_quantized_ports(graph: Graph) -> Graph:
     inputs, outputs = list(graph.inputs), list(graph.outputs)
     for index, port in enumerate(inputs):
         if port.value.dtype == F32 and (number_format := _only(read[port.value])):
-            inputs[index] = Port(port.name, Value(TensorType(port.value.shape, number_format.dtype)), number_format)
+            inputs[index] = Port(
+                port.name, Value(TensorType(port.value.shape, number_format.dtype)), number_format, converted=True
+            )
             renamed[port.value] = b.apply(Dequantize.of(number_format), inputs[index].value, label=port.name)
     for node in graph.nodes:
         b.append(copy := Node(node.op, [renamed.get(value, value) for value in node.inputs], node.label))
@@ -58,7 +60,7 @@ def with_quantized_ports(graph: Graph) -> Graph:
         value, number_format = renamed.get(port.value, port.value), format_of(port.value)
         if number_format:
             value = b.apply(Quantize.of(number_format), value, label=port.name)
-        outputs[index] = Port(port.name, value, number_format or port.format)
+        outputs[index] = Port(port.name, value, number_format or port.format, port.converted or bool(number_format))
     if not any(port.format for port in inputs + outputs):
         raise InputError("--io quantized needs a quantized model; give one, or quantize this with --calibrate DATA")
     return Graph(tuple(inputs), tuple(b.nodes), tuple(outputs))

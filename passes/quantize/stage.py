@@ -3,6 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from alohac.ir.errors import InputError
 from alohac.ir.graph import Graph
 from alohac.ir.module import Module
@@ -30,7 +32,8 @@ def quantize(calibration: Calibration | None, module: Module, target: Target) ->
         if is_quantized(graph) or any(isinstance(n.op, Linear) and is_narrow(n.inputs[0].dtype) for n in graph.nodes):
             raise InputError("the model is quantized already; leave out --calibrate, or give its float form")
         lower = partial(_lowered, module, target)
-        graph = calibration.quantize(fuse_maps(graph, has_integer_form), lower, target.on_engine, quantized_io)
+        with np.errstate(all="ignore"):  # what overflows shows as a loss
+            graph = calibration.quantize(fuse_maps(graph, has_integer_form), lower, target.on_engine, quantized_io)
     elif is_quantized(graph):
         graph = describe_integer_ports(fuse_maps(graph, has_integer_form))
         if module.options.get("precision") != "float32":

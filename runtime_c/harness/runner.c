@@ -1,66 +1,47 @@
-/* Drives the model for `alohac run`, `verify` and `bench`.
- *   runner run IN OUT    reads raw samples, and writes their outputs; a traced build writes each step's first
- *   runner bench SECONDS times the golden input, and prints "name value" lines; a traced build times each step */
-#define _POSIX_C_SOURCE 200809L
-
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
-
+/* Drives the model for `alohac run`, `verify` and `bench`. It takes files, because a board has no command line.
+ * With a file `samples`, it writes their outputs to `results`; a traced build writes each step's results first.
+ * Otherwise it times the golden input until the clock has advanced by the number in the file `duration`, and
+ * prints "name value" lines; a traced build times each step. */
 #include "../runtime/alohac.h"
 #include "harness.h"
 
-enum { MAX_PORTS = 120, PAINTED_BYTES = 256 * 1024, PAINT = 0xa5, MIN_ROUNDS = 3 };
+enum { PAINTED_BYTES = 64 * 1024, PAINT = 0xa5 };
 
-static void *tensors[MAX_PORTS];
-static FILE *results;
-static double *step_seconds, last_event;
+static void *tensors[HARNESS_MAX_PORTS];
+static int results = -1;
+static bool timing_steps, failed;
+static uint64_t last_event;
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+static bool expect(bool holds, const char *problem) {
+    if (!holds && !failed) harness_print(problem);
+    failed |= !holds;
+    return !failed;
 }
 
-static void fail(const char *problem) {
-    fprintf(stderr, "%s\n", problem);
-    exit(1);
+static void write_result(const void *result, size_t bytes) {
+    expect(harness_write(results, result, bytes), "cannot write the results\n");
 }
 
 void harness_trace(int step, const void *result, size_t bytes) {
-    if (results && fwrite(result, 1, bytes, results) != bytes) fail("cannot write the trace");
-    if (step_seconds) {
-        const double event = now();
-        step_seconds[step] += event - last_event;
-        last_event = event;
+    if (results >= 0) write_result(result, bytes);
+    if (timing_steps) {
+        harness_step_times[step][0] += harness_clock() - last_event;
+        last_event = harness_clock();
     }
 }
 
-static void run_model(void) {
-    if (harness_run(tensors)) fail("the model returned an error");
-}
+static bool run_model(void) { return expect(!harness_run(tensors), "the model returned an error\n"); }
 
-static int read_sample(FILE *samples) {
-    if (fgetc(samples) == EOF) return 0; /* a byte leads each sample, because a model may have no input */
-    for (int p = 0; p < harness_inputs; p++) {
-        if (fread(tensors[p], harness_ports[p].bytes, 1, samples) != 1) fail("a sample is cut short");
-    }
-    return 1;
-}
-
-static void run(const char *samples_path, const char *results_path) {
-    FILE *samples = fopen(samples_path, "rb");
-    results = fopen(results_path, "wb");
-    if (!samples || !results) fail("cannot open the samples or the results");
-    while (read_sample(samples)) {
-        run_model();
-        for (int p = harness_inputs; p < harness_port_count; p++) {
-            if (fwrite(tensors[p], harness_ports[p].bytes, 1, results) != 1) fail("cannot write the results");
+static void run(int samples) {
+    char leader; /* of each sample, because a model may have no input */
+    results = harness_open("results", true);
+    while (expect(results >= 0, "cannot open the results\n") && harness_read(samples, &leader, 1)) {
+        for (int p = 0; p < harness_inputs; p++) {
+            expect(harness_read(samples, tensors[p], harness_ports[p].bytes), "a sample is cut short\n");
         }
+        run_model();
+        for (int p = harness_inputs; p < harness_port_count; p++) write_result(tensors[p], harness_ports[p].bytes);
     }
-    if (fclose(samples) || fclose(results)) fail("cannot write the results");
 }
 
 static void load_golden(void) {
@@ -77,7 +58,9 @@ static ALOHAC_NOINLINE size_t probe_stack(int paint) {
     return PAINTED_BYTES - untouched;
 }
 
-static void bench(double seconds) {
+static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+static void bench(uint64_t duration) {
     size_t (*volatile probe)(int) = probe_stack; /* one function, so one frame layout */
     load_golden();
     run_model();
@@ -85,35 +68,38 @@ static void bench(double seconds) {
     load_golden();
     probe(1);
     run_model();
-    printf("stack_bytes %lu\n", (unsigned long)probe(0));
+    harness_print_number("stack_bytes ", probe(0), "\n");
 
-    double best = 1e30, *best_steps = calloc((size_t)harness_steps + 1, sizeof(double));
-    step_seconds = calloc((size_t)harness_steps + 1, sizeof(double));
-    if (!best_steps || !step_seconds) fail("out of memory");
-    const double deadline = now() + seconds;
-    for (long round = 0; round < MIN_ROUNDS || now() < deadline; round++) {
+    uint64_t best = UINT64_MAX, reading = UINT64_MAX; /* what reading the clock adds */
+    for (int i = 0; i < 10; i++) last_event = harness_clock(), reading = least(reading, harness_clock() - last_event);
+    for (int step = 0; step < harness_steps; step++) harness_step_times[step][1] = UINT64_MAX;
+    timing_steps = true;
+    const uint64_t deadline = harness_clock() + duration;
+    do {
         load_golden();
-        const double start = last_event = now();
+        const uint64_t start = last_event = harness_clock();
         run_model();
-        const double elapsed = now() - start;
-        best = elapsed < best ? elapsed : best;
+        best = least(best, harness_clock() - start);
         for (int step = 0; step < harness_steps; step++) {
-            if (!round || step_seconds[step] < best_steps[step]) best_steps[step] = step_seconds[step];
-            step_seconds[step] = 0;
+            uint64_t *times = harness_step_times[step];
+            times[1] = least(times[1], times[0]), times[0] = 0;
         }
+    } while (!failed && harness_clock() < deadline);
+    harness_print_number("total ", best - least(best, reading), "\n");
+    for (int step = 0; step < harness_steps; step++) {
+        const uint64_t time = harness_step_times[step][1];
+        harness_print_number("step", (uint64_t)step, " ");
+        harness_print_number("", time - least(time, reading), "\n");
     }
-    printf("latency_us %.3f\n", best * 1e6);
-    for (int step = 0; step < harness_steps; step++) printf("step%d %.3f\n", step, best_steps[step] * 1e6);
-    free(best_steps);
-    free(step_seconds);
 }
 
-int main(int count, char **arguments) {
+int main(void) {
+    uint64_t duration = 0;
     for (int p = 0; p < harness_port_count; p++) tensors[p] = harness_arena + harness_ports[p].arena_offset;
-    if (harness_init()) fail("the model cannot start: this processor lacks its instructions, or memory is short");
-    if (count == 4 && !strcmp(arguments[1], "run")) run(arguments[2], arguments[3]);
-    else if (count == 3 && !strcmp(arguments[1], "bench")) bench(atof(arguments[2]));
-    else fail("usage: runner run IN OUT | runner bench SECONDS");
+    if (!expect(!harness_init(), "the model cannot start: the processor lacks its instructions, or memory\n")) return 1;
+    const int samples = harness_open("samples", false);
+    if (samples >= 0) run(samples);
+    else if (expect(harness_read(harness_open("duration", false), &duration, sizeof duration), "no job\n")) bench(duration);
     harness_deinit();
-    return 0;
+    return failed;
 }

@@ -1,11 +1,7 @@
 /* Runs the model on its golden input, with tensors outside and then inside the arena, and compares. */
-#include <stdint.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "harness.h"
-
-enum { MAX_PORTS = 120 }; /* C guarantees 127 parameters */
 
 static double float_at(const harness_port *port, const void *data, size_t index) {
     if (port->element_bytes == sizeof(float)) return (double)((const float *)data)[index];
@@ -27,29 +23,27 @@ static int check(const char *where, void *const tensors[]) {
     }
     for (int p = 0; p < harness_inputs; p++) memcpy(tensors[p], harness_ports[p].golden, harness_ports[p].bytes);
     const int status = harness_run(tensors);
-    if (status) return printf("FAILED: the model returned %d\n", status), 0;
+    if (status) return harness_print_number("FAILED: the model returned ", (uint64_t)status, "\n"), 0;
     for (int p = harness_inputs; p < harness_port_count; p++) {
         const harness_port *port = &harness_ports[p];
         for (size_t index = 0; index < port->bytes / port->element_bytes; index++) {
             if (matches(port, tensors[p], index)) continue;
-            printf("FAILED with tensors %s the arena: %s[%lu] differs", where, port->name, (unsigned long)index);
-            if (port->kind == 'f') {
-                printf(": %.9g, expected %.9g", float_at(port, tensors[p], index), float_at(port, port->golden, index));
-            }
-            return printf("\n"), 0;
+            harness_print("FAILED with tensors "), harness_print(where), harness_print(" the arena: ");
+            harness_print(port->name);
+            return harness_print_number("[", index, "] differs; `alohac verify` finds the step\n"), 0;
         }
     }
     return 1;
 }
 
 int main(void) {
-    static void *inside[MAX_PORTS];
+    static void *inside[HARNESS_MAX_PORTS];
     for (int p = 0; p < harness_port_count; p++) inside[p] = harness_arena + harness_ports[p].arena_offset;
     memset(harness_arena, 0xff, harness_arena_bytes); /* NaN, so that reading an unwritten float shows */
     const int status = harness_init();
-    if (status) return printf("FAILED: initialisation returned %d\n", status), 1;
+    if (status) return harness_print_number("FAILED: initialisation returned ", (uint64_t)status, "\n"), 1;
     const int passed = check("outside", harness_buffers) && check("inside", inside);
     harness_deinit();
-    if (passed) printf("self-test passed\n");
+    if (passed) harness_print("self-test passed\n");
     return !passed;
 }

@@ -47,8 +47,7 @@ ALOHAC_INLINE vi32 vi32_splat(int32_t x) { return x; }
 ALOHAC_INLINE vi32 vi32_add(vi32 a, vi32 b) { return (vi32)((uint32_t)a + (uint32_t)b); }
 ALOHAC_INLINE vi32 vi32_sub(vi32 a, vi32 b) { return (vi32)((uint32_t)a - (uint32_t)b); }
 ALOHAC_INLINE vi32 vi32_mul(vi32 a, vi32 b) { return (vi32)((uint32_t)a * (uint32_t)b); }
-ALOHAC_INLINE vi32 vi32_mul16(vi32 a, vi32 b) { return a * b; }
-ALOHAC_INLINE vi32 vi32_mul_high(vi32 a, vi32 b) { return (vi32)((int64_t)a * b >> 32); }
+ALOHAC_INLINE vi32 vi32_mul_high(vi32 a, vi32 b) { return alohac_mul_high(a, b); }
 ALOHAC_INLINE vi32 vi32_shift_left(vi32 x, vi32 count) { return (vi32)((uint32_t)x << (count & 31)); }
 ALOHAC_INLINE vi32 vi32_shift_right(vi32 x, vi32 count) { return x >> (count & 31); }
 ALOHAC_INLINE vi32 vi32_min(vi32 a, vi32 b) { return b < a ? b : a; }
@@ -62,6 +61,9 @@ ALOHAC_INLINE vi32 vi32_from_float(vf32 x) { return x == x ? (vi32)x : 0; }
 /* The signed 4-bit number in the low or the high half of a byte. */
 ALOHAC_INLINE vi32 vi32_nibble(uint8_t pair, int high) { return (int8_t)(high ? pair : pair << 4) >> 4; }
 
+#ifndef vi32_mla16
+#define vi32_mla16 vi32_mla
+#endif
 #define vi32_lookup alohac_lookup
 
 #include "simd_math.h"

@@ -2,6 +2,7 @@
 #ifndef ALOHAC_SIMD_MATH_H
 #define ALOHAC_SIMD_MATH_H
 
+ALOHAC_INLINE vi32 vi32_mla(vi32 a, vi32 b, vi32 sum) { return vi32_add(sum, vi32_mul(a, b)); }
 ALOHAC_INLINE vi32 vi32_neg(vi32 x) { return vi32_sub(vi32_splat(0), x); }
 ALOHAC_INLINE vi32 vi32_abs(vi32 x) { return vi32_max(x, vi32_neg(x)); }
 

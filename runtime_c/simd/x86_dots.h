@@ -9,10 +9,12 @@ ALOHAC_INLINE vi32 vi32_splat_group(const void *from) {
     return vi32_splat(group);
 }
 
-/* Of two factors that fit 16 bits. */
-ALOHAC_INLINE vi32 vi32_mul16(vi32 a, vi32 b) { return vi32_pair_products(a, vi32_and(b, vi32_splat(0xffff))); }
+ALOHAC_INLINE vi32 vi32_load_groups(const void *from) { return vi32_load_i32(from, sizeof(vi32) / 4); }
 
 ALOHAC_INLINE vi32 vi32_dot2(vi32 x, vi32 w, vi32 sum) { return vi32_add(sum, vi32_pair_products(x, w)); }
+
+/* Of two factors that fit 16 bits. */
+ALOHAC_INLINE vi32 vi32_mla16(vi32 a, vi32 b, vi32 sum) { return vi32_dot2(a, vi32_and(b, vi32_splat(0xffff)), sum); }
 
 /* Unsigned times signed bytes, through 16 bits, because vpmaddubsw would saturate. */
 ALOHAC_INLINE vi32 vi32_dot4(vi32 x, vi32 w, vi32 sum) {

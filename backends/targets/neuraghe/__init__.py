@@ -5,6 +5,7 @@ from pathlib import Path
 from alohac.backends.backend import Backend, Platform, TargetEntry
 from alohac.backends.emit.unit import Unit
 from alohac.backends.kernels.isa import SCALAR
+from alohac.backends.targets.cortex_a import CORTEX_A9
 from alohac.backends.targets.neuraghe.engine import DDR, Engine
 from alohac.backends.targets.neuraghe.fitting import fit
 from alohac.backends.targets.neuraghe.fixed_offload import offload_fixed
@@ -25,9 +26,10 @@ _STATE_BYTES = 96  # neu_state, with 64-bit pointers
 
 class Neuraghe(Backend):
     precisions = ("q16",)
+    builds_natively = True
 
     def __init__(self, name: str, architecture: Architecture, reference: bool) -> None:
-        super().__init__(name, architecture, SCALAR, reference)
+        super().__init__(name, architecture, SCALAR, reference, CORTEX_A9)
         self.engine = Engine.of(architecture)
         self.kernels.insert(0, EngineKernel(self.engine.core, self.engine))
         self.on_engine = lambda node: isinstance(node.op, Conv) and self.why_on_cpu(node) is None
@@ -79,9 +81,6 @@ class Neuraghe(Backend):
             counters={
                 f"engine_{name}": f"neudnn_emulator_counters().{name}" for name in ("jobs", "cycles", "bytes_moved")
             },
-            cross_prefix="arm-linux-gnueabihf-",
-            cross_flags="-mcpu=cortex-a9 -mfpu=neon",
-            cross_runner="qemu-arm -cpu cortex-a9",
         )
 
 

@@ -17,6 +17,7 @@ from alohac.ir.ops import Conv, Reduce, ShiftConv
 from alohac.ir.rewrite import Rewriter, rewrite
 from alohac.ir.types import F32, I16, Array, ceil_div, round_up
 
+_MAX_IMBALANCE = 32
 _FULL_SCALE = 32767
 _SMALLEST_PEAK = 1e-30  # keeps the scale finite
 
@@ -44,12 +45,23 @@ def _scaled(kernels: Array, groups: int) -> tuple[Array, Array]:
     return weights, steps * 2**MAX_SHIFT / _FULL_SCALE
 
 
+def _balanced(b: Rewriter, x: Value, weights: Value) -> tuple[Value, Value]:
+    """Channels whose weights differ widely have different units, and could not share one run-time scale."""
+    sizes = np.abs(weights.array).max(axis=(0, 1, 2))
+    used = sizes[sizes > 0]
+    if not used.size or used.max() < _MAX_IMBALANCE * used.min():
+        return x, weights
+    factors = (sizes / used.max()).astype(F32)
+    return b.map(X * Y, x, constant(factors)), constant(weights.array / np.where(factors > 0, factors, 1))
+
+
 def _offload(engine: Engine, node: Node, b: Rewriter) -> Value | None:
     op = node.op
     is_plain = isinstance(op, Conv) and not op.planar and op.then == X and node.output.dtype == F32
     if not is_plain or isinstance(job := fit(node, engine), str):
         return None
-    x, weights, bias = node.inputs[:3]
+    x, weights = _balanced(b, *node.inputs[:2])
+    bias = node.inputs[2]
     peak = b.apply(Reduce("peak", (0, 1, 2, 3)), x)
     factor = b.map(Literal(_FULL_SCALE) / call("max", X, _SMALLEST_PEAK), peak)
     planes = job.planes(b, b.map(cast(call("round", X * Y), I16), x, factor))

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__
 
-from alohac.backends.backend import Backend, TargetEntry
+from alohac.backends.backend import TargetEntry, cpu_target
 from alohac.backends.kernels.isa import SCALAR, Dot, InstructionSet
 from alohac.backends.targets import portable
-from alohac.ir.architecture import Architecture
 from alohac.ir.types import I16, U8
 
-_EMULATED_DOTS = (Dot("vi32_dot4", U8, instructions=3, registers=2), Dot("vi32_dot2", I16, instructions=1))
+_BYTES = Dot("vi32_dot4", U8, 4, "vi32", "vi32_splat_group", {8: "vi32_load_groups", 4: "vi32_load_nibbles"})
+_HALVES = Dot("vi32_dot2", I16, 2, "vi32", "vi32_splat_group", {16: "vi32_load_groups", 8: "vi32_load_byte_pairs"})
+_EMULATED_DOTS = replace(_BYTES, instructions=3, registers=2), _HALVES
 _HAS_VNNI = "x86_features.h", "x86_has_vnni"
 
 AVX2 = InstructionSet(
@@ -30,7 +31,7 @@ AVX512 = InstructionSet(
     registers=32,
     flags=("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma"),
     probe=("x86_features.h", "x86_has_avx512"),
-    dots=(Dot("vi32_dot4_vnni", U8, probe=_HAS_VNNI), Dot("vi32_dot2_vnni", I16, probe=_HAS_VNNI)),
+    dots=tuple(replace(dot, primitive=f"{dot.primitive}_vnni", probe=_HAS_VNNI) for dot in (_BYTES, _HALVES)),
 )
 _AVX512_WITHOUT_VNNI = replace(AVX512, dots=_EMULATED_DOTS)
 
@@ -41,15 +42,9 @@ def runs_here(isa: InstructionSet) -> bool:
     return all(__cpu_features__.get(feature) for feature in features)
 
 
-def _architecture(isa: InstructionSet) -> Path:
-    return portable.ARCHITECTURE if isa is SCALAR else Path(__file__).with_name(f"{isa.name}.yaml")
-
-
 def _entry(name: str, summary: str, isa: InstructionSet) -> TargetEntry:
-    def create(name: str, architecture: Architecture, reference: bool) -> Backend:
-        return Backend(name, architecture, isa, reference)
-
-    return TargetEntry(name, summary, _architecture(isa), create)
+    architecture = portable.ARCHITECTURE if isa is SCALAR else Path(__file__).with_name(f"{isa.name}.yaml")
+    return cpu_target(name, summary, architecture, isa)
 
 
 _HOST = next(isa for isa in (AVX512, _AVX512_WITHOUT_VNNI, AVX2, SCALAR) if runs_here(isa))
