@@ -74,6 +74,8 @@ def _compile(
     io: Annotated[
         str | None, typer.Option(metavar="model|quantized", help="The model's own input and output types, or integers.")
     ] = None,
+    optimize: Annotated[str | None, typer.Option(metavar="speed|ram|flash", help="[default: speed]")] = None,
+    ram_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="The fastest arena within, say, 32K.")] = None,
     export_qdq: Annotated[Path | None, typer.Option(metavar="OUT.onnx", help="Also write the quantized model.")] = None,
     arch: Annotated[Path | None, typer.Option(metavar="FILE", help="Replace the target's architecture file.")] = None,
     dump_ir: Annotated[bool, typer.Option("--dump-ir", help="Write the IR after every pass to DIR/ir.")] = False,
@@ -96,6 +98,8 @@ def _compile(
         precision=precision,
         max_loss=max_loss,
         io=io,
+        optimize=optimize,
+        ram_limit=ram_limit,
         arch=arch,
         dump_ir=dump_ir,
         reference_kernels=reference_kernels,

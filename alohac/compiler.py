@@ -46,13 +46,22 @@ def compile(
     precision: str | None = None,
     max_loss: float | None = None,
     io: str | None = None,
+    optimize: str | None = None,
+    ram_limit: int | str | None = None,
     arch: str | Path | None = None,
     dump_ir: bool = False,
     reference_kernels: bool = False,
 ) -> Build:
     """Compiles an ONNX file, a `ModelProto` or an `.air` file. The options are those of the command line."""
     options = given_options(
-        target=target, name=name, arch=arch, precision=precision, io=io, reference_kernels=reference_kernels
+        target=target,
+        name=name,
+        arch=arch,
+        precision=precision,
+        io=io,
+        optimize=optimize,
+        ram_limit=ram_limit,
+        reference_kernels=reference_kernels,
     )
     source = load_source(model, shape)
     module, original = with_options(source.module, options, restart=calibrate is not None), source.onnx_bytes

@@ -1,9 +1,10 @@
 """The options of a compile that the IR records, so that a dump can be resumed and a project verified."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
-from alohac.backends.backend import Backend
+from alohac.backends.backend import Backend, KernelStyle
 from alohac.backends.emit.project import check_name
 from alohac.backends.registry import find_target
 from alohac.ir.architecture import load_architecture, parse_architecture
@@ -23,6 +24,14 @@ def _one_of(flag: str, value: str, choices: Collection[str]) -> str:
     return value.lower()
 
 
+def _size(flag: str, size: int | str) -> int:
+    """As in a chip's data sheet or a linker script, K and KB mean 1024 bytes."""
+    match = re.fullmatch(r"([1-9][0-9]{0,9}) ?(?:([km])i?)?b?", str(size).lower())
+    if not match:
+        raise InputError(f"--{flag} takes a size such as 32768, 32K or 1M, not {size!r}")
+    return int(match[1]) << {None: 0, "k": 10, "m": 20}[match[2]]
+
+
 def given_options(
     *,
     target: str | None = None,
@@ -30,6 +39,8 @@ def given_options(
     arch: str | Path | None = None,
     precision: str | None = None,
     io: str | None = None,
+    optimize: str | None = None,
+    ram_limit: int | str | None = None,
     reference_kernels: bool = False,
 ) -> dict[str, str]:
     """Those that the user gave, checked before any slow work starts."""
@@ -45,6 +56,10 @@ def given_options(
         options["precision"] = _one_of("precision", precision, ["float32", *SCHEMES])
     if io is not None:
         options["io"] = _one_of("io", io, ["model", "quantized"])
+    if optimize is not None:
+        options["optimize"] = _one_of("optimize", optimize, ["speed", "ram", "flash"])
+    if ram_limit is not None:
+        options["ram_limit"] = str(_size("ram-limit", ram_limit))
     if reference_kernels:
         options["kernels"] = "reference"
     check_name((DEFAULTS | options)["name"])
@@ -81,7 +96,14 @@ def backend_of(module: Module) -> Backend:
         architecture = parse_architecture(options["arch"], "the architecture")
     else:
         architecture = load_architecture(entry.architecture)
-    return entry.create(entry.name, architecture, options.get("kernels") == "reference")
+    style: KernelStyle = (
+        "reference"
+        if options.get("kernels") == "reference"
+        else "compact"
+        if options.get("optimize") == "flash"
+        else "fast"
+    )
+    return entry.create(entry.name, architecture, style)
 
 
 def calibrated_precision(backend: Backend, given: str | None, has_data: bool, max_loss: float | None) -> str | None:

@@ -1,6 +1,7 @@
 """Checks a saved project: each step of the C against the interpreter, and the outputs against the original model."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 from alohac import folder, toolchain
 from alohac.backends.emit.golden import FLOAT_TOLERANCE, random_inputs
-from alohac.backends.emit.program import traced_values
+from alohac.backends.emit.program import traced_parts
 from alohac.comparing import Difference
 from alohac.data import Input, load_data
 from alohac.ir.graph import Graph, Node, Value
@@ -39,13 +40,16 @@ def _traces(
     project: Path, module: Module, samples: Iterable[list[Array]]
 ) -> Iterator[tuple[dict[Value, Array], list[Array]]]:
     """For each sample, the inputs and every step's results as the C had them, and then its outputs."""
-    graph, values = module.graph, list(traced_values(module.scheduled))
-    types = [value.type for value in values] + [port.value.type for port in graph.outputs]
+    graph, parts = module.graph, traced_parts(module.scheduled)
+    types = [value.type.with_shape((count,)) for value, count in parts] + [port.value.type for port in graph.outputs]
     remaining, size = iter(samples), max(1, _TRACE_BYTES // sum(tensor.nbytes for tensor in types))
     while batch := list(itertools.islice(remaining, size)):
         for sample, results in zip(batch, run_samples(project, "tracer", batch, types), strict=True):
             given = {port.value: array for port, array in zip(graph.inputs, sample, strict=True)}
-            yield given | dict(zip(values, results, strict=False)), results[len(values) :]
+            pieces = defaultdict(list)
+            for (value, _), piece in zip(parts, results, strict=False):
+                pieces[value].append(piece)
+            yield given | {v: np.concatenate(own).reshape(v.shape) for v, own in pieces.items()}, results[len(parts) :]
 
 
 def _compare_steps(graph: Graph, arrays: dict[Value, Array], differences: dict[Value, Difference]) -> None:
@@ -67,7 +71,7 @@ def _step_holds(node: Node, value: Value, difference: Difference) -> bool:
 
 
 def _judge_steps(module: Module, differences: dict[Value, Difference], verdict: Verdict) -> None:
-    runs = module.scheduled.runs
+    runs = module.scheduled.nodes.values()
     for number, run in enumerate(runs):
         for value in run.node.outputs:
             if not _step_holds(run.node, value, difference := differences[value]):
@@ -87,7 +91,7 @@ def verify_project(project: Path, data: Path | None) -> Verdict:
     graph, path = module.graph, project / folder.SOURCE / folder.ORIGINAL
     dataset = load_data(data, list(map(Input.of, graph.inputs))) if data else None
     samples = dataset or [random_inputs(graph, seed) for seed in range(_RANDOM_SAMPLES)]
-    steps = {value: Difference() for value in traced_values(module.scheduled)}
+    steps = {value: Difference() for value, _ in traced_parts(module.scheduled)}
     with toolchain.built_copy(project, "obj/tracer") as copy:
         original = OriginalComparison(path, graph, manifest) if path.exists() else None
         for index, (arrays, results) in enumerate(_traces(copy, module, samples)):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from alohac.backends.emit.unit import Unit
 from alohac.backends.kernel import Kernel
@@ -18,6 +19,8 @@ from alohac.ir.types import I8, U8
 from alohac.passes.pipeline import graph_pass
 from alohac.passes.quantize.integerize import integerize
 from alohac.passes.quantize.scheme import SCHEMES
+
+KernelStyle: TypeAlias = Literal["fast", "compact", "reference"]
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Backend:
         name: str,
         architecture: Architecture,
         isa: InstructionSet,
-        reference: bool,
+        style: KernelStyle,
         toolchain: Toolchain | None = None,
     ) -> None:
         """Without a `toolchain`, the project builds for the machine that builds it."""
@@ -56,7 +59,9 @@ class Backend:
         self.architecture = architecture
         self.isa = isa
         self.alignment = max(8, 4 * isa.lanes)
-        self.kernels: list[Kernel] = cpu_kernels(architecture.cpu, None if reference else isa)
+        self.kernels: list[Kernel] = cpu_kernels(
+            architecture.cpu, None if style == "reference" else isa.compact() if style == "compact" else isa
+        )
         # Where no dot product asks for unsigned bytes, a tensor takes the type in which it needs no zero point.
         byte_types = list(dict.fromkeys(dot.x for dot in isa.dots if dot.x.itemsize == 1)) or [I8, U8]
         self.lowering: list[Pass] = [
@@ -83,17 +88,17 @@ class Backend:
 
 @dataclass(frozen=True)
 class TargetEntry:
-    """A name that `--target` takes. `create` gets that name, the architecture, and `--reference-kernels`."""
+    """A name that `--target` takes. `create` gets that name, the architecture, and the style of kernels."""
 
     name: str
     summary: str
     architecture: Path
-    create: Callable[[str, Architecture, bool], Backend]
+    create: Callable[[str, Architecture, KernelStyle], Backend]
 
 
 def cpu_target(
     name: str, summary: str, architecture: Path, isa: InstructionSet, toolchain: Toolchain | None = None
 ) -> TargetEntry:
     return TargetEntry(
-        name, summary, architecture, lambda name, chip, reference: Backend(name, chip, isa, reference, toolchain)
+        name, summary, architecture, lambda name, chip, style: Backend(name, chip, isa, style, toolchain)
     )

@@ -21,6 +21,7 @@ class Kernel(ABC):
 
     name: ClassVar[str]
     memory: ClassVar[str | None] = None
+    streams: ClassVar[bool] = False
     queue_depth: ClassVar[int] = 0
     core: str
 
@@ -30,7 +31,7 @@ class Kernel(ABC):
     @abstractmethod
     def refusal(self, node: Node) -> str | None: ...
 
-    def scratch_bytes(self, node: Node) -> int:
+    def scratch_bytes(self, node: Node, rows: range) -> int:
         return 0
 
     def overwritable(self, node: Node) -> Sequence[int]:

@@ -15,6 +15,7 @@ def main():
     parser.add_argument("models", nargs="+", type=Path, help="quantized ones take and give integers")
     parser.add_argument("--targets", nargs="+", default=["cortex-m4", "cortex-m55"])
     parser.add_argument("--precision", help="quantizes each model from DATA/MODEL_calib.npz")
+    parser.add_argument("--optimize", default="speed")
     parser.add_argument("--data", type=Path)
     arguments = parser.parse_args()
     print("| model | target | instructions | per MAC | RAM, bytes | flash, bytes |\n|---|---|--:|--:|--:|--:|")
@@ -23,7 +24,7 @@ def main():
             options = {"io": "quantized"} if arguments.precision or is_quantized(load_source(path).module.graph) else {}
             if arguments.precision:
                 options |= {"precision": arguments.precision, "calibrate": arguments.data / f"{path.stem}_calib.npz"}
-            build = alohac.compile(path, target=target, **options)
+            build = alohac.compile(path, target=target, optimize=arguments.optimize, **options)
             with tempfile.TemporaryDirectory() as folder:
                 build.save(folder)
                 figures = measure_project(Path(folder), 0)

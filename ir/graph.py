@@ -67,7 +67,18 @@ class Node:
 
     @property
     def rows(self) -> range:
-        return range(self.op.rows(self.output.type))
+        return range(self.op.rows(self.input_types, self.output.type))
+
+    def input_rows(self, index: int, rows: range) -> range | None:
+        return self.op.input_rows(index, rows, self.input_types)
+
+    @property
+    def streams(self) -> bool:
+        """Whether each of several rows needs only some rows of every computed operand."""
+        computed = [index for index, value in enumerate(self.inputs) if not value.is_constant]
+        return (
+            len(self.rows) > 1 and bool(computed) and all(self.input_rows(i, self.rows) is not None for i in computed)
+        )
 
 
 @dataclass(frozen=True)

@@ -68,8 +68,14 @@ def interpret_schedule(graph: Graph, schedule: Schedule, inputs: Sequence[Array]
         if value not in schedule.places:
             return value.array
         place = schedule.places[value]
-        stored = storage[place.buffer][place.offset : place.offset + value.type.nbytes]
-        return stored.view(value.dtype).reshape(value.shape)
+        stored = storage[place.buffer][place.offset : place.offset + value.type.nbytes].view(value.dtype)
+        return (
+            stored.reshape(1, place.buffer.ring, *value.shape[2:]) if place.buffer.ring else stored.reshape(value.shape)
+        )
+
+    def operand(value: Value) -> Array:
+        """A ring repeats, so that each row that it still holds is where it belongs."""
+        return np.resize(view(value), value.shape)
 
     for value, array in _bind(graph, inputs).items():
         view(value)[...] = array
@@ -77,12 +83,20 @@ def interpret_schedule(graph: Graph, schedule: Schedule, inputs: Sequence[Array]
         if isinstance(step, Run) and step.asynchronous:
             continue
         run = step if isinstance(step, Run) else step.run
+        node, rows = run.node, np.array(run.rows)
         if run.scratch:
             storage[run.scratch][:] = 0xFF
-        results = evaluate_node(run.node, [view(value) for value in run.node.inputs])
-        rows, part = len(run.node.rows), slice(run.rows.start, run.rows.stop)
-        for value, result in zip(run.node.outputs, results, strict=True):
-            view(value).reshape(rows, -1)[part] = result.reshape(rows, -1)[part]
+        operands = list(map(operand, node.inputs))
+        if run.is_partial and node.op.accumulates:
+            (part,) = node.op.evaluate([operands[0][:, rows]])
+            view(node.output)[...] = part + (view(node.output) if run.rows.start else 0)
+            continue
+        for value, result in zip(node.outputs, evaluate_node(node, operands), strict=True):
+            if run.is_partial:
+                slots = schedule.places[value].buffer.ring or len(node.rows)
+                view(value).reshape(slots, -1)[rows % slots] = result.reshape(len(node.rows), -1)[rows]
+            else:
+                view(value)[...] = result
     return [view(port.value).copy() for port in graph.outputs]
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from alohac.ir.graph import Graph
-from alohac.ir.schedule import Buffer, Lifetime, Schedule
+from alohac.ir.schedule import Schedule
 
 IMPORTED = "import"
 
@@ -23,7 +23,3 @@ class Module:
     def with_graph(self, graph: Graph) -> "Module":
         """A schedule does not outlive its graph."""
         return replace(self, graph=graph, schedule=None)
-
-    def lifetimes(self) -> dict[Buffer, Lifetime]:
-        inputs, outputs = ([port.value for port in ports] for ports in (self.graph.inputs, self.graph.outputs))
-        return self.scheduled.lifetimes(inputs, outputs)

@@ -18,6 +18,7 @@ class Op(ABC):
     """An operator with its attributes. A subclass with a `name` registers itself for the text form."""
 
     name: ClassVar[str]
+    accumulates: ClassVar[bool] = False  # whether its rows are the operand's, and each adds to the whole result
     folds: ClassVar[bool] = True  # whether constant operands make it a constant
     layout_operands: ClassVar[slice] = slice(None)  # those whose axes are the result's axes
 
@@ -40,9 +41,17 @@ class Op(ABC):
         """The operator `f` with `transpose(f(x), perm) == self(transpose(x, perm))`, if there is one."""
         return None
 
-    def rows(self, result: TensorType) -> int:
+    def rows(self, operands: Types, result: TensorType) -> int:
         """Into how many leading slices of its result a schedule may divide the work."""
         return 1
+
+    def input_rows(self, index: int, rows: range, operands: Types) -> range | None:
+        """For one image [1, height, width, channels]: the rows of an operand that `rows` need. None means all."""
+        return None
+
+
+def is_image(tensor: TensorType) -> bool:
+    return tensor.rank == 4 and tensor.shape[0] == 1
 
 
 def exactly(count: int, operands: Types) -> Types:

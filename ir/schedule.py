@@ -15,6 +15,7 @@ class Buffer:
     nbytes: int
     memory: str = ARENA
     offset: int | None = None
+    ring: int = 0  # if set, it holds only so many rows of its image: row r lies at r % ring
 
 
 @dataclass(frozen=True)
@@ -36,18 +37,14 @@ class Run:
     scratch: Buffer | None = None
     asynchronous: bool = False
 
+    @property
+    def is_partial(self) -> bool:
+        return self.rows != self.node.rows
+
 
 @dataclass(frozen=True, eq=False)
 class Wait:
     run: Run
-
-
-@dataclass(frozen=True)
-class Lifetime:
-    """The first and last step at which a buffer's contents matter."""
-
-    first: int
-    last: int
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,14 @@ class Schedule:
     @property
     def runs(self) -> list[Run]:
         return [step for step in self.steps if isinstance(step, Run)]
+
+    @property
+    def nodes(self) -> dict[Node, Run]:
+        """Those that run, with the first run of each."""
+        first: dict[Node, Run] = {}
+        for run in self.runs:
+            first.setdefault(run.node, run)
+        return first
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -82,12 +87,3 @@ class Schedule:
                 yield self.places[value].buffer
         if run.scratch:
             yield run.scratch
-
-    def lifetimes(self, inputs: list[Value], outputs: list[Value]) -> dict[Buffer, Lifetime]:
-        """Inputs live from before the first step, outputs until after the last, a job's operands until its wait."""
-        uses = [(self.places[value].buffer, -1) for value in inputs]
-        for index, step in enumerate(self.steps):
-            uses += [(buffer, index) for buffer in self.touched_by(step if isinstance(step, Run) else step.run)]
-        uses += [(self.places[value].buffer, len(self.steps)) for value in outputs]
-        first, last = dict(reversed(uses)), dict(uses)
-        return {buffer: Lifetime(first[buffer], index) for buffer, index in last.items()}

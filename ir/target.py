@@ -32,7 +32,11 @@ class Kernel(Protocol):
     def refusal(self, node: Node) -> str | None:
         """Why the kernel cannot compute `node`, or None if it can."""
 
-    def scratch_bytes(self, node: Node) -> int: ...
+    @property
+    def streams(self) -> bool:
+        """Whether it can run one row of an image at a time, on tensors in rings."""
+
+    def scratch_bytes(self, node: Node, rows: range) -> int: ...
 
     def overwritable(self, node: Node) -> Sequence[int]:
         """The operands whose storage the result may take over."""

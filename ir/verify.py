@@ -5,8 +5,10 @@ from collections import defaultdict
 
 from alohac.ir.errors import IRError, require
 from alohac.ir.graph import Graph, Node, Value
+from alohac.ir.liveness import Extent, extents
 from alohac.ir.module import Module
-from alohac.ir.ops import Movement
+from alohac.ir.op import is_image
+from alohac.ir.ops import Linear, Movement, Pool
 from alohac.ir.schedule import ARENA, Buffer, Place, Run, Schedule
 from alohac.ir.target import Target, kernel_named
 
@@ -48,6 +50,9 @@ def _verify_places(graph: Graph, schedule: Schedule) -> None:
     for value, place in schedule.places.items():
         start = (place.buffer.offset or 0) + place.offset
         fits = 0 <= place.offset <= place.buffer.nbytes - value.type.nbytes and start % value.dtype.itemsize == 0
+        if ring := place.buffer.ring:
+            is_ring = is_image(value.type) and place.buffer.nbytes * value.shape[1] == value.type.nbytes * ring
+            fits = is_ring and not place.offset and value not in ports
         if not fits or value.is_constant:
             raise IRError(f"a value of type {value.type} is misaligned, constant or outside its buffer")
     buffers = [schedule.places[value].buffer for value in ports]
@@ -98,10 +103,22 @@ def _verify_order(graph: Graph, schedule: Schedule) -> None:
     finish([port.value for port in graph.inputs])
     rows_done: dict[Node, int] = defaultdict(int)
     pending: set[Run] = set()
+    written: dict[Buffer, tuple[Value, int]] = {}  # the image that is being written to each, and its rows so far
+
+    def is_there(run: Run, index: int, value: Value) -> bool:
+        buffer = None if value.is_constant else schedule.places[value].buffer
+        if buffer is None or (value in ready and not buffer.ring):
+            return True
+        needed, (image, rows) = run.node.input_rows(index, run.rows), written.get(buffer, (value, 0))
+        is_same = image.shape[:2] == value.shape[:2] and image.type.nbytes == value.type.nbytes
+        if needed is None or not is_same or schedule.places[image] != schedule.places[value]:
+            return False
+        return not needed or (needed.stop <= rows and (not buffer.ring or rows - buffer.ring <= needed.start))
+
     for step in schedule.steps:
         run = step if isinstance(step, Run) else step.run
         node = run.node
-        if step is run and not all(value in ready or value.is_constant for value in node.inputs):
+        if step is run and not all(is_there(run, index, value) for index, value in enumerate(node.inputs)):
             raise _fail(node, "runs before its operands are complete")
         if step is run and run.asynchronous:
             pending.add(run)
@@ -112,6 +129,8 @@ def _verify_order(graph: Graph, schedule: Schedule) -> None:
         if not rows_done[node] == run.rows.start < run.rows.stop <= len(node.rows):
             raise _fail(node, f"must run rows 0 to {len(node.rows)} once each, in order")
         rows_done[node] = run.rows.stop
+        if run.is_partial and is_image(node.output.type) and not node.op.accumulates:
+            written[schedule.places[node.output].buffer] = node.output, run.rows.stop
         if run.rows.stop == len(node.rows):
             finish(list(node.outputs))
     require(not pending, "a job is never waited for")
@@ -126,56 +145,71 @@ def _verify_kernels(schedule: Schedule, target: Target) -> None:
             raise _fail(run.node, f"asks for kernel {run.kernel!r} on {run.core!r}, which {target.name} lacks")
         if reason := kernel.refusal(run.node):
             raise _fail(run.node, f"cannot use kernel {run.kernel!r}: {reason}")
-        if kernel.scratch_bytes(run.node) > (run.scratch.nbytes if run.scratch else 0):
-            raise _fail(run.node, f"needs {kernel.scratch_bytes(run.node)} bytes of scratch")
+        if kernel.scratch_bytes(run.node, run.rows) > (run.scratch.nbytes if run.scratch else 0):
+            raise _fail(run.node, f"needs {kernel.scratch_bytes(run.node, run.rows)} bytes of scratch")
+        in_rings = any(buffer.ring for buffer in schedule.touched_by(run))
+        if (in_rings or (run.is_partial and not isinstance(run.node.op, Linear | Pool))) and not (
+            kernel.streams and run.node.streams and len(run.rows) == 1
+        ):
+            raise _fail(
+                run.node,
+                f"cannot run rows {run.rows.start} to {run.rows.stop} with kernel {run.kernel!r} in these buffers",
+            )
         if kernel.memory and any(buffer.memory != kernel.memory for buffer in schedule.touched_by(run)):
             raise _fail(run.node, f"needs its operands in memory {kernel.memory!r}")
 
 
-def overwritable_buffers(run: Run, schedule: Schedule, target: Target) -> list[Buffer]:
-    """The buffers that the result of `run` may lie exactly on top of, if they die there and it is born there."""
+def overwritable_buffers(
+    run: Run, time: int, live: dict[Buffer, list[Extent]], schedule: Schedule, target: Target
+) -> list[Buffer]:
+    """The buffers that die at step `time`, and that its result, which is born there, may lie exactly on top of."""
     kernel, node = kernel_named(target, run.kernel), run.node
     result = schedule.places[node.output].buffer
-    if kernel is None or run.rows != node.rows or result.nbytes != node.output.type.nbytes:
+    is_born = [extent.first for extent in live[result]] == [time]
+    if kernel is None or not is_born or run.is_partial or result.nbytes != node.output.type.nbytes:
         return []
     allowed = kernel.overwritable(node)
     safe: dict[Buffer, bool] = {}
     for index, value in enumerate(node.inputs):
         if place := schedule.places.get(value):
             whole = place.buffer.nbytes == value.type.nbytes == result.nbytes
-            safe[place.buffer] = safe.get(place.buffer, True) and whole and index in allowed
+            dies = [extent.last for extent in live[place.buffer]] == [time]
+            safe[place.buffer] = safe.get(place.buffer, True) and whole and dies and index in allowed
     return [buffer for buffer, ok in safe.items() if ok and buffer.memory == result.memory]
 
 
 def _verify_plan(module: Module, target: Target) -> None:
-    """Sweeps through time, keeping the live buffers of each memory sorted by address."""
-    schedule, lifetimes = module.scheduled, module.lifetimes()
-    born: dict[int, list[Buffer]] = defaultdict(list)
-    for buffer, lifetime in lifetimes.items():
-        born[lifetime.first].append(buffer)
-    dying: dict[int, list[Buffer]] = defaultdict(list)
-    live: dict[str, list[tuple[int, int]]] = defaultdict(list)
-
-    def extent(buffer: Buffer) -> tuple[int, int]:
-        assert buffer.offset is not None
-        return buffer.offset, buffer.offset + buffer.nbytes
-
+    """Sweeps through time, keeping the live extents of each memory sorted by address."""
+    schedule = module.scheduled
+    live = extents(module.graph, schedule)
+    born: dict[int, list[tuple[Buffer, Extent]]] = defaultdict(list)
+    for buffer, own in live.items():
+        require(
+            (buffer.offset or 0) % target.alignment == 0,
+            f"the buffer at {buffer.memory} + {buffer.offset} is misaligned",
+        )
+        for extent in own:
+            born[extent.first].append((buffer, extent))
+    dying: dict[int, list[tuple[str, int, int]]] = defaultdict(list)
+    taken: list[tuple[str, int, int]] = []
     for time in range(-1, len(schedule.steps) + 1):
-        for buffer in born[time]:
-            dying[lifetimes[buffer].last].append(buffer)
-            step = schedule.steps[time] if 0 <= time < len(schedule.steps) else None
-            if isinstance(step, Run) and schedule.places[step.node.output].buffer is buffer:
-                taken = [b for b in overwritable_buffers(step, schedule, target) if extent(b) == extent(buffer)]
-                if taken and lifetimes[taken[0]].last == time:
-                    dying[time].remove(taken[0])
-                    continue
-            (start, end), others = extent(buffer), live[buffer.memory]
-            index = bisect.bisect(others, (start, end))
-            floor = others[index - 1][1] if index else target.reserved_bytes(buffer.memory)
-            if start < floor or (index < len(others) and others[index][0] < end):
-                raise IRError(f"the buffer at {buffer.memory} + {start} overlaps another that is still in use")
-            require(start % target.alignment == 0, f"the buffer at {buffer.memory} + {start} is misaligned")
-            others.insert(index, (start, end))
-        for buffer in dying.pop(time, []):
-            others = live[buffer.memory]
-            del others[bisect.bisect_left(others, extent(buffer))]
+        step = schedule.steps[time] if 0 <= time < len(schedule.steps) else None
+        for buffer, extent in born[time]:
+            memory, start = buffer.memory, (buffer.offset or 0) + extent.offset
+            dying[extent.last].append(span := (memory, start, start + extent.nbytes))
+            is_result = isinstance(step, Run) and schedule.places[step.node.output].buffer is buffer
+            under = (
+                overwritable_buffers(step, time, live, schedule, target) if isinstance(step, Run) and is_result else []
+            )
+            if any(other.offset == start for other in under):
+                dying[time].remove(span)
+                continue
+            index = bisect.bisect(taken, span)
+            neighbours = [other for other in taken[max(0, index - 1) : index + 1] if other[0] == memory]
+            if start < target.reserved_bytes(memory) or any(
+                low < span[2] and start < high for _, low, high in neighbours
+            ):
+                raise IRError(f"the buffer at {memory} + {start} overlaps another that is still in use")
+            taken.insert(index, span)
+        for span in dying.pop(time, []):
+            del taken[bisect.bisect_left(taken, span)]

@@ -1,4 +1,4 @@
-"""The memory planner: gives each buffer an offset, reusing the space of buffers that are dead."""
+"""The memory planner: gives each buffer an offset, reusing the space of whatever is dead."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from alohac.ir.errors import InputError
+from alohac.ir.liveness import Extent, extents
 from alohac.ir.module import Module
 from alohac.ir.schedule import Buffer, Place, Run, Schedule, Wait
 from alohac.ir.target import Target
 from alohac.ir.types import round_up
 from alohac.ir.verify import overwritable_buffers
+
+_SPAN = 64  # steps per bucket: an extent is compared only with those near it in time
 
 
 @dataclass(eq=False)
@@ -20,8 +23,15 @@ class _Block:
 
     buffers: list[Buffer]
     nbytes: int
-    first: int
-    last: int
+    extents: list[Extent]
+
+    @property
+    def first(self) -> int:
+        return self.extents[0].first
+
+    @property
+    def last(self) -> int:
+        return self.extents[-1].last
 
 
 # No order is best for every graph, so the planner tries each until one meets the lower bound.
@@ -31,6 +41,7 @@ _ORDERS: tuple[Callable[[_Block], tuple[int, int]], ...] = (
     lambda block: (-block.nbytes * (block.last - block.first + 1), block.first),
     lambda block: (block.first, -block.nbytes),
     lambda block: (-block.last, -block.nbytes),
+    lambda block: (-len(block.extents) if len(block.extents) == 1 else -(2**30), -block.last),
 )
 
 
@@ -40,7 +51,7 @@ def plan_memory(module: Module, target: Target) -> Module:
     placed: dict[Buffer, Buffer] = {}
     for memory, blocks in _blocks(module, target).items():
         base = round_up(target.reserved_bytes(memory), target.alignment)
-        for block, offset in _best_offsets(blocks).items():
+        for block, offset in _best_offsets(blocks, target.alignment).items():
             placed.update({buffer: replace(buffer, offset=base + offset) for buffer in block.buffers})
     old = module.schedule
     runs = {run: replace(run, scratch=run.scratch and placed[run.scratch]) for run in old.runs}
@@ -50,34 +61,34 @@ def plan_memory(module: Module, target: Target) -> Module:
 
 
 def _blocks(module: Module, target: Target) -> dict[str, list[_Block]]:
-    schedule, lifetimes = module.scheduled, module.lifetimes()
+    schedule, live = module.scheduled, extents(module.graph, module.scheduled)
     block_of = {
-        buffer: _Block([buffer], round_up(buffer.nbytes, target.alignment), life.first, life.last)
-        for buffer, life in lifetimes.items()
+        buffer: _Block([buffer], round_up(buffer.nbytes, target.alignment), own) for buffer, own in live.items()
     }
     for time, step in enumerate(schedule.steps):
-        if isinstance(step, Run) and lifetimes[result := schedule.places[step.node.output].buffer].first == time:
-            dying = [old for old in overwritable_buffers(step, schedule, target) if lifetimes[old].last == time]
-            if dying:
-                block = block_of[result] = block_of[dying[0]]
-                block.buffers.append(result)
-                block.last = lifetimes[result].last
+        if isinstance(step, Run) and (dying := overwritable_buffers(step, time, live, schedule, target)):
+            result = schedule.places[step.node.output].buffer
+            block = block_of[result] = block_of[dying[0]]
+            block.buffers.append(result)
+            block.extents = [replace(block.extents[0], last=live[result][0].last)]
     by_memory = defaultdict(list)
     for block in dict.fromkeys(block_of.values()):
         by_memory[block.buffers[0].memory].append(block)
     return by_memory
 
 
-def _best_offsets(blocks: list[_Block]) -> dict[_Block, int]:
-    change = np.zeros(max(block.last for block in blocks) + 3, np.int64)
+def _best_offsets(blocks: list[_Block], alignment: int) -> dict[_Block, int]:
+    change = np.zeros(max(extent.last for block in blocks for extent in block.extents) + 3, np.int64)
     for block in blocks:
-        change[block.first + 1] += block.nbytes
-        change[block.last + 2] -= block.nbytes
-    lower_bound = int(change.cumsum().max())
+        for extent in block.extents:
+            nbytes = block.nbytes if len(block.extents) == 1 else extent.nbytes
+            change[extent.first + 1] += nbytes
+            change[extent.last + 2] -= nbytes
+    lower_bound = round_up(int(change.cumsum().max()), alignment)
     plans = []
     for order in _ORDERS:
         for ceiling in (0, lower_bound):
-            offsets = _place(sorted(blocks, key=order), ceiling)
+            offsets = _place(sorted(blocks, key=order), ceiling, alignment)
             size = max(offset + block.nbytes for block, offset in offsets.items())
             if size == lower_bound:
                 return offsets
@@ -85,33 +96,37 @@ def _best_offsets(blocks: list[_Block]) -> dict[_Block, int]:
     return min(plans, key=lambda plan: plan[0])[1]
 
 
-def _place(blocks: list[_Block], ceiling: int) -> dict[_Block, int]:
-    """Each block in turn takes the lowest gap that fits it.
+def _place(blocks: list[_Block], ceiling: int, alignment: int) -> dict[_Block, int]:
+    """Each block in turn takes the lowest offset at which none of its extents meets another.
 
     With a `ceiling`, a block that cannot have offset 0 goes right under the ceiling if that is free. Layers
     then alternate between the two ends, which leaves the space between them in one piece.
     """
-    span = 64  # steps per bucket: a block is compared only with those near it in time
-    buckets: dict[int, list[_Block]] = defaultdict(list)
+    buckets: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
     offsets: dict[_Block, int] = {}
     for block in blocks:
-        near = [buckets[index] for index in range(block.first // span, block.last // span + 1)]
-        taken = sorted(
+        near = [
+            (own, [buckets[at] for at in range(own.first // _SPAN, own.last // _SPAN + 1)]) for own in block.extents
+        ]
+        # Open intervals of the offsets that would collide.
+        barred = sorted(
             {
-                (offsets[other], other.nbytes)
-                for bucket in near
-                for other in bucket
-                if other.first <= block.last and block.first <= other.last
+                (start - own.offset - own.nbytes, end - own.offset)
+                for own, lists in near
+                for bucket in lists
+                for start, end, first, last in bucket
+                if first <= own.last and own.first <= last
             }
         )
-        offset = 0
-        for start, nbytes in taken:
-            if start - offset >= block.nbytes:
+        offset, top = 0, ceiling - block.nbytes
+        for low, high in barred:
+            if low >= offset:
                 break
-            offset = max(offset, start + nbytes)
-        if offset and max(start + nbytes for start, nbytes in taken) <= ceiling - block.nbytes:
-            offset = ceiling - block.nbytes
+            offset = max(offset, round_up(high, alignment))
+        if 0 < offset < top and not any(low < top < high for low, high in barred):
+            offset = top
         offsets[block] = offset
-        for bucket in near:
-            bucket.append(block)
+        for own, lists in near:
+            for bucket in lists:
+                bucket.append((offset + own.offset, offset + own.offset + own.nbytes, own.first, own.last))
     return offsets

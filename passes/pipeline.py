@@ -9,7 +9,7 @@ from alohac.ir.graph import Graph
 from alohac.ir.module import IMPORTED, Module
 from alohac.ir.target import Pass, Target
 from alohac.ir.verify import verify
-from alohac.passes import cleanup, fold_bn, fuse, layout, memory, scheduling, simplify
+from alohac.passes import cleanup, fold_bn, fuse, layout, memory, ram, simplify
 from alohac.passes.quantize.calibrate import Calibration
 from alohac.passes.quantize.stage import quantize
 
@@ -36,7 +36,7 @@ _SIMPLIFICATION: tuple[tuple[str, str, Callable[[Graph], Graph]], ...] = (
 EARLY_STAGES = (IMPORTED, *(name for name, _, _ in _SIMPLIFICATION))  # before any is quantized
 _SCHEDULING = (
     Pass("fuse", "fuse elementwise operators into each other and into layers", _fuse),
-    Pass("schedule", "choose kernels, views and waits", scheduling.schedule),
+    Pass("schedule", "choose kernels, views and waits", ram.schedule),
     Pass("plan-memory", "give every buffer its offset", memory.plan_memory),
 )
 

@@ -30,7 +30,7 @@ def schedule(module: Module, target: Target) -> Module:
             places[value].buffer in read for job in in_flight for value in job.node.outputs
         ):
             steps.append(Wait(in_flight.popleft()))
-        nbytes = kernel.scratch_bytes(node)
+        nbytes = kernel.scratch_bytes(node, node.rows)
         scratch = Buffer(nbytes, kernel.memory or ARENA) if nbytes else None
         steps.append(run := Run(node, kernel.name, kernel.core, node.rows, scratch, kernel.queue_depth > 0))
         if run.asynchronous:

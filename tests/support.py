@@ -35,7 +35,7 @@ def needs(*programs):
 
 def needs_cpu(target):
     entry = find_target(target)
-    backend = entry.create(target, load_architecture(entry.architecture), False)
+    backend = entry.create(target, load_architecture(entry.architecture), "fast")
     if backend.toolchain and not backend.builds_natively:
         needs(*backend.toolchain.packages)
     elif not runs_here(backend.isa):

@@ -76,7 +76,7 @@ def _step(run: Run, backend: Backend) -> dict[str, Any]:
         "core": run.core,
         "accelerated": any(c.name == run.core and c.kind == "accelerator" for c in backend.architecture.cores),
         "precision": precision(node),
-        "macs": node.macs * len(run.rows) // len(node.rows),
+        "macs": node.macs,
         "shape": node.output.shape,
         "float": computes_in_float(node),
         **_weights(node),
@@ -105,7 +105,7 @@ def make_manifest(program: Program, backend: Backend) -> Manifest:
         "weight_bytes": unit.constants.nbytes,
         "macs": graph.macs,
         "integer_macs": sum(node.macs for node in graph.nodes if is_narrow(node.inputs[0].dtype)),
-        "steps": [_step(run, backend) for run in schedule.runs],
+        "steps": [_step(run, backend) for run in schedule.nodes.values()],
     }
 
 

@@ -18,29 +18,41 @@ class Program:
     platform: Platform
 
 
-def _finished_by(step: Run | Wait) -> tuple[Run, tuple[Value, ...]]:
-    """The step's run, and the results that are complete after it."""
+def _finished_by(step: Run | Wait) -> Iterator[tuple[Value, int, int]]:
+    """The first element and the number of elements of each result that is complete after a step."""
     run = step if isinstance(step, Run) else step.run
-    done = run.rows.stop == len(run.node.rows) and not (step is run and run.asynchronous)
-    return run, run.node.outputs if done else ()
+    rows, node = run.rows, run.node
+    if step is run and run.asynchronous:
+        return
+    if node.op.accumulates:
+        yield from [(node.output, 0, node.output.type.size)] * (rows.stop == len(node.rows))
+        return
+    for value in node.outputs:
+        row = value.type.size // len(node.rows)
+        yield value, row * rows.start, row * len(rows)
 
 
-def traced_values(schedule: Schedule) -> Iterator[Value]:
-    """What a traced build reports, in order."""
-    return (value for step in schedule.steps for value in _finished_by(step)[1])
+def traced_parts(schedule: Schedule) -> list[tuple[Value, int]]:
+    """What a traced build reports, in order: a result, and how many more of its elements."""
+    return [(value, count) for step in schedule.steps for value, _, count in _finished_by(step)]
 
 
 def emit_program(name: str, module: Module, backend: Backend) -> Program:
     unit, steps = Unit(name, module, backend.alignment), []
-    numbers = {run: number for number, run in enumerate(module.scheduled.runs)}
+    numbers = {node: number for number, node in enumerate(module.scheduled.nodes)}
     for step in module.scheduled.steps:
-        run, results = _finished_by(step)
-        node, kernel = run.node, backend.kernel(run.kernel)
-        if step is run:
-            lines = [f"/* {numbers[run]}: {node.op.name} {quoted(node.label)} -> {node.output.type} */"]
-            lines += kernel.emit(run, unit)
+        run = step if isinstance(step, Run) else step.run
+        node, kernel, number = run.node, backend.kernel(run.kernel), numbers[run.node]
+        if step is not run:
+            lines = [f"/* wait for {number} */", *kernel.emit_wait(run, unit)]
+        elif run.rows.start:
+            lines = [f"/* {number}, from row {run.rows.start} */", *kernel.emit(run, unit)]
         else:
-            lines = [f"/* wait for {numbers[run]} */", *kernel.emit_wait(run, unit)]
-        lines += [f"TRACE({numbers[run]}, {unit.pointer(value)}, {value.type.nbytes});" for value in results]
+            lines = [
+                f"/* {number}: {node.op.name} {quoted(node.label)} -> {node.output.type} */",
+                *kernel.emit(run, unit),
+            ]
+        for value, first, count in _finished_by(step):
+            lines.append(f"TRACE({number}, {unit.pointer(value, first)}, {count * value.dtype.itemsize});")
         steps.append(lines)
     return Program(unit, steps, backend.platform(unit))

@@ -70,6 +70,8 @@ class Unit:
             label = f"{value.type} constant"
             return _advanced(self.constants.add("constant", value.array, label), offset)
         place = self.module.scheduled.places[value]
+        if place.buffer.ring:
+            offset %= place.buffer.nbytes // value.dtype.itemsize
         if place.buffer not in self._port_of:
             return self.in_memory(Place(place.buffer, place.offset + offset * value.dtype.itemsize), value.dtype)
         name, whole = self._port_of[place.buffer]
@@ -135,6 +137,14 @@ class Function(Code):
 
     def writes(self, name: str, value: Value, offset: int = 0) -> str:
         return self._parameter(f"{C_TYPES[value.dtype]} *", name, self.unit.pointer(value, offset))
+
+    def first_of_run(self, value: Value) -> int:
+        """The first element that the run's rows have, in a tensor with as many rows as the node."""
+        return value.type.size // len(self.node.rows) * self.run.rows.start
+
+    def ring(self, value: Value) -> int:
+        place = self.unit.module.scheduled.places.get(value)
+        return place.buffer.ring if place else 0
 
     def table(self, name: str, array: Array) -> str:
         symbol = self.unit.constants.add(name, array, f"{name} of {quoted(self.node.label)}")

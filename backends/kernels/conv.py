@@ -16,7 +16,7 @@ from alohac.ir.graph import Node
 from alohac.ir.ops import Conv, Linear
 from alohac.ir.types import I16, is_narrow, round_up
 
-_LEAST_REUSE = 6  # pixels that share unpacked weights, from which on unpacking them pays
+_LEAST_REUSE = 5  # pixels that share unpacked weights, from which on unpacking them pays
 _MAX_UNPACKED_INPUTS = 1152
 _MAX_UNROLLED_STEPS = 10
 
@@ -58,6 +58,7 @@ def layer_products(node: Node, isa: InstructionSet, dot: Dot | None, four_bit: b
 @dataclass(frozen=True)
 class ConvKernel(GeneratedKernel[Linear]):
     name = "conv"
+    streams = True
     operator = Linear
 
     def limitation(self, node: Node) -> str | None:
@@ -66,26 +67,26 @@ class ConvKernel(GeneratedKernel[Linear]):
     def overwritable(self, node: Node) -> Sequence[int]:
         return overwritable_extras(node)
 
-    def _plan(self, node: Node) -> tuple[Products, int, int]:
+    def _plan(self, node: Node, rows: range) -> tuple[Products, int, int]:
         """The products, and the pixels and channels of the tile."""
         op, dot, inputs = self.op(node), usable_dot(self.isa, node), node.inputs[1].array[0].size
         products = layer_products(node, self.isa, dot, op.four_bit)
-        reuse = node.output.type.size // node.output.shape[-1]
+        reuse = node.output.type.size // node.output.shape[-1] * len(rows) // len(node.rows)
         if dot and dot.load_unpacked and reuse >= _LEAST_REUSE and inputs <= _MAX_UNPACKED_INPUTS:
             products = replace(products, unpacks=True)
-        width, channels = layer_geometry(node, node.rows).horizontal.outputs, node.output.shape[-1] // _groups(op)
+        width, channels = layer_geometry(node, rows).horizontal.outputs, node.output.shape[-1] // _groups(op)
         pixels, vectors = matrix_tile(self.isa, products, width, channels, inputs // products.depth)
         return products, pixels, vectors * products.lanes
 
-    def scratch_bytes(self, node: Node) -> int:
+    def scratch_bytes(self, node: Node, rows: range) -> int:
         if not any(dot.load_unpacked for dot in self.isa.dots):
             return 0
-        products, _, width = self._plan(node)
+        products, _, width = self._plan(node, rows)
         return width * int(node.inputs[1].array[0].size) * I16.itemsize if products.unpacks else 0
 
     def write(self, f: Function) -> str:
         op, (filters, bias) = self.op(f.node), (value.array for value in f.node.inputs[1:3])
-        (products, pixels, width), groups = self._plan(f.node), _groups(op)
+        (products, pixels, width), groups = self._plan(f.node, f.run.rows), _groups(op)
         products, geometry = products.writing_to(f.unit), layer_geometry(f.node, f.run.rows)
         channels = geometry.outputs // groups
         weights = products.padded(filters.reshape(groups, channels, -1))
@@ -96,9 +97,7 @@ class ConvKernel(GeneratedKernel[Linear]):
         sums = _Sums(f, products, sweep, geometry.inputs // groups, weights.shape[1])
         epilogue = Epilogue(f, products.dialect, sweep, self.isa.single_issue)
         outermost = products.unpacks or weights[0].nbytes > self.cache_bytes // 2
-        for tile in sweep.tiles(
-            min(pixels, geometry.horizontal.outputs), width, sums.begin_block if outermost else None
-        ):
+        for tile in sweep.tiles(pixels, width, sums.begin_block if outermost else None):
             sums.accumulate(tile)
             epilogue.store(tile)
         window = f"{geometry.vertical.taps}x{geometry.horizontal.taps}"
@@ -133,8 +132,8 @@ class _Sums:
             bias = products.dialect.load(products.sum, "bias", channel + offset)
             start_sums(f, products.sum_type, tile, vector, bias)
         # With so few steps to a row of the window, its loop would cost as much as they do.
-        short = products.unroll and geometry.taps * self.depth <= _MAX_UNROLLED_STEPS * products.depth
-        for ky in self.sweep.window_rows(tile, tile.group * (self.depth * geometry.channel_stride), bool(short)):
+        short = products.unroll > 1 and geometry.taps * self.depth <= _MAX_UNROLLED_STEPS * products.depth
+        for ky in self.sweep.window_rows(tile, tile.group * (self.depth * geometry.channel_stride), short):
             row_steps = geometry.horizontal.taps * self.depth
             start = (ZERO if products.unpacks else channel * (geometry.vertical.taps * row_steps)) + ky * (
                 row_steps * width

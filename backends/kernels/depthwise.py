@@ -37,7 +37,7 @@ def _tile_width(products: Products, geometry: Geometry) -> int:
         - 1
         - (products.lanes > 1)
     )
-    return even_width(geometry.horizontal.outputs, min(_MAX_PIXELS, free))
+    return even_width(geometry.horizontal.outputs, min(_MAX_PIXELS, products.isa.largest_tile[0], free))
 
 
 def _window_row(
@@ -84,6 +84,7 @@ def _window_row(
 @dataclass(frozen=True)
 class DepthwiseKernel(GeneratedKernel[Conv]):
     name = "depthwise"
+    streams = True
     operator = Conv
 
     def limitation(self, node: Node) -> str | None:
@@ -114,6 +115,7 @@ class DepthwiseKernel(GeneratedKernel[Conv]):
 @dataclass(frozen=True)
 class PoolKernel(GeneratedKernel[Pool]):
     name = "pool"
+    streams = True
     operator = Pool
 
     def limitation(self, node: Node) -> str | None:
@@ -129,7 +131,7 @@ class PoolKernel(GeneratedKernel[Pool]):
             Products(self.isa, x.dtype, x.dtype).writing_to(f.unit),
             vectors.type(x.dtype),
         )
-        f.writes("y", result, geometry.first_pixel * geometry.outputs)
+        f.writes("y", result, sweep.first_result)
         start = vectors.literal(identity(op.kind, result.dtype), result.dtype)
         combine = f"{c_type}_{'max' if op.kind == 'max' else 'add'}"
         share = _Shares(f, sweep, op) if op.kind == "mean" else None

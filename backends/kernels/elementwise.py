@@ -9,6 +9,7 @@ from alohac.backends.kernel import FunctionKernel
 from alohac.backends.kernels.dialects import dialect_for
 from alohac.backends.kernels.isa import InstructionSet
 from alohac.backends.kernels.loops import collapsed, each_vector, nest
+from alohac.ir.builder import replaced
 from alohac.ir.graph import Node
 from alohac.ir.ops import Map
 from alohac.ir.types import broadcast_strides
@@ -17,6 +18,7 @@ from alohac.ir.types import broadcast_strides
 @dataclass(frozen=True)
 class MapKernel(FunctionKernel[Map]):
     name = "map"
+    streams = True
     operator = Map
     isa: InstructionSet | None
 
@@ -32,10 +34,12 @@ class MapKernel(FunctionKernel[Map]):
         inputs, result, expr = f.node.inputs, f.node.output, self.op(f.node).expr
         dtypes = [value.dtype for value in inputs]
         dialect = dialect_for(f.unit, self.isa, expr, dtypes)
-        pointers = [f.reads(f"x{index}", value) for index, value in enumerate(inputs)]
-        y = f.writes("y", result)
+        pointers = [
+            f.reads(f"x{i}", x, f.first_of_run(x) if x.shape == result.shape else 0) for i, x in enumerate(inputs)
+        ]
+        y = f.writes("y", result, f.first_of_run(result))
         strides = [broadcast_strides(value.shape, result.shape) for value in (*inputs, result)]
-        *outer, inner = collapsed(result.shape, strides)
+        *outer, inner = collapsed(replaced(result.shape, 1, 1) if f.run.is_partial else result.shape, strides)
         with nest(f, outer, len(strides)) as starts:
             for index, count in each_vector(f, "i", inner.size, dialect.lanes):
                 operands = [

@@ -46,7 +46,7 @@ class Epilogue:
         self._vectors = vectors
         self._sweep = sweep
         self._pins = pins
-        start = sweep.geometry.first_pixel * sweep.geometry.outputs
+        start = sweep.first_result
         self._extras = {
             f.reads(f"extra{number}", extra, 0 if _is_per_channel(extra) else start): extra
             for number, extra in enumerate(f.node.inputs[3:], 1)

@@ -1,7 +1,7 @@
 """What the kernel generator knows of a processor."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from alohac.backends.kernel import FunctionKernel, OpT
@@ -43,9 +43,15 @@ class InstructionSet:
     multiplies_per_cycle: float = 2
     loads_per_cycle: float = 2
     latency: int = 4  # of a multiply-accumulate, in cycles
+    largest_tile: tuple[int, int] = (16, 12)  # pixels and vectors
     flags: tuple[str, ...] = ()  # that let gcc and clang use it
     probe: Probe | None = None
     dots: tuple[Dot, ...] = ()  # best first
+
+    def compact(self) -> "InstructionSet":
+        """For the least code: tiles of one pixel and at most two vectors, in rolled loops."""
+        dots = tuple(replace(dot, unroll=min(dot.unroll, 1), load_unpacked="") for dot in self.dots)
+        return replace(self, largest_tile=(1, 2), dots=dots)
 
     def registers_for(self, dtype: DType) -> int:
         return self.registers if dtype == F32 else self.integer_registers or self.registers

@@ -1,13 +1,14 @@
 """Kernels that move data: strided copies and look-ups."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from alohac.backends.emit.code import Index, address
 from alohac.backends.emit.syntax import number
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernel import FunctionKernel
 from alohac.backends.kernels.loops import Dimension, blocks_of, collapsed, nest
+from alohac.ir.builder import replaced
 from alohac.ir.ops import Gather, Movement
 from alohac.ir.ops.movement import Copy
 from alohac.ir.verify import copies_are_in_place
@@ -18,20 +19,28 @@ _TILE = 16  # elements on a side of a transposed tile
 @dataclass(frozen=True)
 class CopyKernel(FunctionKernel[Movement]):
     name = "copy"
+    streams = True
     operator = Movement
 
     def write(self, f: Function) -> str:
         node, op, result = f.node, self.op(f.node), f.node.output
-        sources = [f.reads(f"x{index}", value) for index, value in enumerate(node.inputs)]
-        f.writes("y", result)
+        copies, size = op.copies(node.input_types, result.type), result.type.size
+        in_place, first_source = copies_are_in_place(node, f.unit.module.scheduled.places), 0
+        if f.run.is_partial:  # one row of a pad
+            (copy,), size, rows = copies, size // result.shape[1], node.input_rows(0, f.run.rows)
+            copies = [replace(copy, shape=replaced(copy.shape, 1, 1), target_offset=copy.target_offset % size)] * bool(
+                rows
+            )
+            first_source = rows.start * copy.source_strides[1] if rows else 0
+        sources = [f.reads(f"x{index}", value, first_source) for index, value in enumerate(node.inputs)]
+        f.writes("y", result, f.first_of_run(result))
         if op.background is not None and result.dtype.itemsize == 1:
-            f.line(f"memset(y, {int(op.background)}, {result.type.size});")
+            f.line(f"memset(y, {int(op.background)}, {size});")
         elif op.background is not None:
-            with f.loop("i", range(result.type.size), scoped=False) as index:
+            with f.loop("i", range(size), scoped=False) as index:
                 f.line(f"y[{index}] = {number(op.background, result.dtype)};")
-        in_place = copies_are_in_place(node, f.unit.module.scheduled.places)
-        for copy, skipped in zip(op.copies(node.input_types, result.type), in_place, strict=True):
-            if not skipped:
+        for copy, skipped in zip(copies, in_place, strict=False):
+            if not skipped or op.background is not None:
                 _copy(f, sources[copy.operand], copy)
         return op.name
 

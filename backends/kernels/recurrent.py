@@ -1,5 +1,6 @@
 """RNN, GRU and LSTM. A block of units keeps all its gates in registers, from the products to the new state."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -69,7 +70,7 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
         """With room for a last step that reads beyond the units."""
         return round_up(node.output.shape[1], max([self.isa.lanes, *(dot.depth for dot in self.isa.dots)]))
 
-    def scratch_bytes(self, node: Node) -> int:
+    def scratch_bytes(self, node: Node, rows: range) -> int:
         return len(self._scratch_vectors(node)) * self._vector_length(node) * 4
 
     def write(self, f: Function) -> str:
@@ -88,7 +89,9 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
         f.table("tables", np.array(list(tables.values())))
         for _ in time_steps(f, op):
             for number, stage in enumerate(self._stages(f.node)):
-                sums = min(_MAX_SUMS, self.isa.registers_for(x.dtype) - 4) // len(stage.sums)
+                sums = min(_MAX_SUMS, math.prod(self.isa.largest_tile), self.isa.registers_for(x.dtype) - 4) // len(
+                    stage.sums
+                )
                 runs = blocks_of(padded, even_width(padded // lanes, sums) * lanes)
                 _StageWriter(f, op, products, stage, rows).write(f"weights{number}", runs)
         return op.cell

@@ -52,6 +52,7 @@ def identity(kind: ReduceKind, dtype: DType) -> float:
 @dataclass(frozen=True)
 class ReduceKernel(FunctionKernel[Reduce]):
     name = "reduce"
+    streams = True
     operator = Reduce
     isa: InstructionSet | None
 
@@ -69,7 +70,8 @@ class ReduceKernel(FunctionKernel[Reduce]):
         dialect = dialect_for(
             f.unit, self.isa if vectors else None, _COMBINATIONS[op.kind].substitute([X, _term(op.kind)]), [dtype]
         )
-        f.reads("x", x)
+        f.reads("x", x, f.first_of_run(x))
+        length = length * len(f.run.rows) // len(f.node.rows)
         f.writes("y", f.node.output)
         reduction = _Reduction(f, dialect, op.kind, dtype, length)
         with f.loop("outer", range(outer), scoped=False) as index:
@@ -137,9 +139,10 @@ class _Reduction:
             return self._load((outer * self.length + step) * inner + column + offset, count)
 
         for total, (offset, count) in zip(self._totals("total", len(vectors), self.length, term), vectors, strict=True):
-            self.f.line(
-                self.dialect.store(self.dtype, "y", outer * inner + column + offset, self._finished(total), count)
-            )
+            at, result = outer * inner + column + offset, self._finished(total)
+            if self.f.run.rows.start:
+                result = self._combined(result, self.dialect.load(self.dtype, "y", at, count))
+            self.f.line(self.dialect.store(self.dtype, "y", at, result, count))
 
     def along_lanes(self, outer: Index) -> None:
         """The lanes share one contiguous run, and are combined at the end."""

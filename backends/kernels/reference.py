@@ -133,7 +133,7 @@ class ReferenceRecurrent(FunctionKernel[Recurrent]):
     def limitation(self, node: Node) -> str | None:
         return unless_float32(node)
 
-    def scratch_bytes(self, node: Node) -> int:
+    def scratch_bytes(self, node: Node, rows: range) -> int:
         return 3 * node.output.shape[1] * F32.itemsize
 
     def write(self, f: Function) -> str:

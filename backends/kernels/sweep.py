@@ -113,6 +113,10 @@ class Sweep:
         self._x = f.reads("x", f.node.inputs[0], geometry.first_pixel * geometry.inputs)
         self._origin = self._top = self.output_row = ZERO
         self._taps: tuple[str, str] | None = None
+        self._has_rows = geometry.images * geometry.vertical.outputs > 1
+        self._ring = f.ring(f.node.inputs[0]) if self._has_rows or geometry.vertical.size > 1 else 0
+        # The result and the extras start at the run's first row, so that they may lie in rings.
+        self.first_result = f.first_of_run(f.node.output)
 
     def tiles(
         self, pixels: int, channels: int, begin_block: Callable[[Index, Index, int], None] | None = None
@@ -142,10 +146,13 @@ class Sweep:
         f, geometry, axis = self._f, self.geometry, self.geometry.vertical
         with ExitStack() as loops:
             row = self.output_row = self._origin = ZERO
-            if geometry.images * axis.outputs > 1:
+            if self._has_rows and len(f.run.rows) == 1:
+                self.output_row = Index.of(f.integer("row", f.run.rows.start))
+            elif self._has_rows:
                 first, end = f.integer("first_row", f.run.rows.start), f.integer("end_row", f.run.rows.stop)
                 loops.enter_context(f.block(f"for (int row = {first}; row < {end}; row++)"))
-                row = self.output_row = Index.of("row")
+                self.output_row = Index.of("row")
+                row = self.output_row + Index.of(first) * -1 if f.run.is_partial else self.output_row
             if geometry.images > 1:
                 self.output_row = Index.of(f"row % {axis.outputs}")
                 self._origin = Index.of(f"row / {axis.outputs}") * (
@@ -153,6 +160,11 @@ class Sweep:
                 )
             self._top = self.output_row * axis.stride + -axis.before
             self._taps = self._vertical_taps()
+            if self._ring:
+                # Whole rounds are added to keep rows above the image, which are never read, from being negative.
+                rows = [self._top + (tap * axis.dilation + axis.before * self._ring) for tap in range(axis.taps)]
+                slots = [f"&{self._x}[(unsigned)({row}) % {self._ring} * {geometry.row_stride}]" for row in rows]
+                f.line(f"const {C_TYPES[f.node.inputs[0].dtype]} *const rows[] = {{{', '.join(slots)}}};")
             yield row
 
     def _vertical_taps(self) -> tuple[str, str] | None:
@@ -177,23 +189,35 @@ class Sweep:
     def window_rows(self, tile: Tile, first_input: Index, unrolled: bool = False) -> Iterator[Index]:
         """Yields inside the loop over the window's rows, with `in` pointing at the tile's first column in each."""
         f, geometry, axis = self._f, self.geometry, self.geometry.vertical
-        start = self._origin + self._top * geometry.row_stride + first_input
-        start += tile.column * (geometry.horizontal.stride * geometry.column_stride)
+        start = first_input + tile.column * (geometry.horizontal.stride * geometry.column_stride)
         c_type, apart = C_TYPES[f.node.inputs[0].dtype], axis.dilation * geometry.row_stride
+
+        def row(tap: Index) -> str:
+            if self._ring:
+                return address(f"rows[{tap}]", start)
+            return address(self._x, self._origin + self._top * geometry.row_stride + start + tap * apart)
+
         if not any(tile.columns.inside):
-            f.row([f"(void){name};" for name in self._taps or () if name.isidentifier()])
+            f.row(
+                [
+                    f"(void){name};"
+                    for name in (*(self._taps or ()), *["rows"] * bool(self._ring))
+                    if name.isidentifier()
+                ]
+            )
         elif self._taps or not unrolled:
             first, end = self._taps or ("0", str(axis.taps))
-            with f.block(f"for (int ky = {first}; ky < {end}; ky++)") if self._taps or axis.taps > 1 else nullcontext():
-                tap = Index.of("ky") if self._taps or axis.taps > 1 else ZERO
-                f.line(f"const {c_type} *in = {address(self._x, start + tap * apart)};")
+            loops = self._taps or axis.taps > 1
+            with f.block(f"for (int ky = {first}; ky < {end}; ky++)") if loops else nullcontext():
+                f.line(f"const {c_type} *in = {row(tap := Index.of('ky') if loops else ZERO)};")
                 yield tap
         else:
-            f.line(f"const {c_type} *in = {address(self._x, start)};")
-            for row in range(axis.taps):
-                f.row([f"in += {apart};"] * (row > 0) + ["ALOHAC_PIN(in);"])
+            f.line(f"const {c_type} *in = {row(ZERO)};")
+            for number in range(axis.taps):
+                advance = f"in = {row(Index(offset=number))};" if self._ring else f"in += {apart};"
+                f.row([advance] * (number > 0) + ["ALOHAC_PIN(in);"])
                 with f.block():
-                    yield Index(offset=row)
+                    yield Index(offset=number)
 
     def under(self, pixel: int, tap: Index) -> Index:
         """The index from `in` of what a pixel of the tile sees under a horizontal tap."""

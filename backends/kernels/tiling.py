@@ -5,8 +5,6 @@ from alohac.backends.kernels.loops import blocks_of
 from alohac.backends.kernels.products import Products
 from alohac.ir.types import ceil_div, round_up
 
-_MAX_PIXELS = 16
-_MAX_VECTORS = 12
 _LOOP_CYCLES = 0.3  # that a round of the inner loop adds, beside the other work
 _LOOP_INSTRUCTIONS = 4
 _TILE_CYCLES = 12  # to enter and leave a tile's loops
@@ -53,8 +51,8 @@ def matrix_tile(isa: InstructionSet, products: Products, width: int, channels: i
 
     tiles = [
         (pixels, vectors)
-        for pixels in range(1, min(width, _MAX_PIXELS) + 1)
-        for vectors in range(least, min(round_up(needed, least), _MAX_VECTORS) + 1, least)
+        for pixels in range(1, min(width, isa.largest_tile[0]) + 1)
+        for vectors in range(least, min(round_up(needed, least), isa.largest_tile[1]) + 1, least)
         if _fits(isa, products, pixels, vectors)
     ]
     return min(tiles, key=cycles)

@@ -1,5 +1,6 @@
 """The elementwise operator."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from alohac.ir.errors import IRError, require
 from alohac.ir.expr import Expr
-from alohac.ir.op import Op, Types
+from alohac.ir.op import Op, Types, is_image
 from alohac.ir.types import Array, Ints, TensorType
 
 
@@ -38,3 +39,11 @@ class Map(Op):
 
     def before_transpose(self, perm: Ints, operands: Types) -> Op:
         return self
+
+    def rows(self, operands: Types, result: TensorType) -> int:
+        by_rows = all(x.shape == result.shape or x.size == math.prod(x.shape[-2:]) for x in operands)
+        return result.shape[1] if is_image(result) and by_rows else 1
+
+    def input_rows(self, index: int, rows: range, operands: Types) -> range | None:
+        (result,) = self.infer(operands)
+        return rows if operands[index].shape == result.shape and self.rows(operands, result) > 1 else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from alohac.ir.errors import require
 from alohac.ir.expr import Expr, X
-from alohac.ir.op import Op, Types
+from alohac.ir.op import Op, Types, is_image
 from alohac.ir.ops.elementwise import broadcast_shape
 from alohac.ir.ops.window import Axis, tap_views, window_axes
 from alohac.ir.types import F32, I8, I16, I32, Array, Ints, TensorType, integer_range, is_narrow, wrapped
@@ -81,7 +81,7 @@ class Dense(Linear):
     def patches(self, x: Array, weights: Ints) -> Array:
         return x.reshape(1, -1, x.shape[-1])
 
-    def rows(self, result: TensorType) -> int:
+    def rows(self, operands: Types, result: TensorType) -> int:
         return math.prod(result.shape[:-1])
 
 
@@ -127,5 +127,13 @@ class Conv(Linear):
         taps = np.ascontiguousarray(weights.reshape(self.groups, -1).T)
         return np.asarray(sum(view * tap for view, tap in zip(self._views(x, weights.shape), taps, strict=True)))
 
-    def rows(self, result: TensorType) -> int:
+    def rows(self, operands: Types, result: TensorType) -> int:
         return math.prod(result.shape[:-2])
+
+    def input_rows(self, index: int, rows: range, operands: Types) -> range | None:
+        x, weights = operands[:2]
+        if not is_image(x) or self.planar:
+            return None
+        if index == 0:
+            return self.axes(x.shape, weights.shape)[0].inputs_under(rows)
+        return rows if index >= 3 and operands[index].shape == self.sum_shape(x.shape, weights.shape) else None

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from alohac.ir.errors import require
-from alohac.ir.op import Op, Types, exactly, require_axis
+from alohac.ir.op import Op, Types, exactly, is_image, require_axis
 from alohac.ir.ops.elementwise import broadcast_shape
+from alohac.ir.ops.window import Axis
 from alohac.ir.types import Array, Ints, TensorType, broadcast_strides, dense_strides
 
 
@@ -198,3 +199,11 @@ class Pad(Movement):
     def before_transpose(self, perm: Ints, operands: Types) -> Op:
         undo = inverse(perm)
         return replace(self, before=permuted(self.before, undo), after=permuted(self.after, undo))
+
+    def rows(self, operands: Types, result: TensorType) -> int:
+        return result.shape[1] if is_image(result) else 1
+
+    def input_rows(self, index: int, rows: range, operands: Types) -> range | None:
+        if not is_image(self.infer(operands)[0]):
+            return None
+        return Axis(operands[0].shape[1], before=self.before[1]).inputs_under(rows)

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from alohac.ir.errors import require
-from alohac.ir.op import Op, Types, exactly
+from alohac.ir.op import Op, Types, exactly, is_image
 from alohac.ir.ops.window import Axis, tap_views, window_axes
 from alohac.ir.types import Array, Ints, TensorType, sum_type
 
@@ -61,5 +61,8 @@ class Pool(Op):
         total = functools.reduce(np.add, tap_views(x.astype(sum_type(x.dtype), copy=False), self.axes(x.shape), 0))
         return [total if self.kind == "sum" else total / self.divisors(x.shape).astype(x.dtype)]
 
-    def rows(self, result: TensorType) -> int:
+    def rows(self, operands: Types, result: TensorType) -> int:
         return math.prod(result.shape[:-2])
+
+    def input_rows(self, index: int, rows: range, operands: Types) -> range | None:
+        return self.axes(operands[0].shape)[0].inputs_under(rows) if is_image(operands[0]) else None

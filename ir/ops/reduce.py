@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from alohac.ir.errors import require
-from alohac.ir.op import Op, Types, exactly, require_axis
+from alohac.ir.op import Op, Types, exactly, is_image, require_axis
 from alohac.ir.types import Array, DType, Ints, TensorType, sum_type
 
 ReduceKind: TypeAlias = Literal["sum", "mean", "prod", "max", "min", "peak"]
@@ -28,6 +28,7 @@ class Reduce(Op):
     """Reduces adjacent `axes` to size 1. `peak` is the largest magnitude. A sum of narrow integers has 32 bits."""
 
     name = "reduce"
+    accumulates = True
     kind: ReduceKind
     axes: Ints
 
@@ -52,6 +53,14 @@ class Reduce(Op):
         # NumPy sums a strided axis in order, which in float32 drifts on long axes.
         wide = x.astype(np.float64) if x.dtype.kind == "f" and self.kind in ("sum", "mean") else x
         return [_MEANINGS[self.kind](wide, axis=self.axes, keepdims=True).astype(self._result_type(x.dtype))]
+
+    def rows(self, operands: Types, result: TensorType) -> int:
+        """Only a sum of integers is the same in any number of parts."""
+        (x,) = operands
+        return x.shape[1] if is_image(x) and (self.kind, self.axes) == ("sum", (1, 2)) and x.dtype.kind != "f" else 1
+
+    def input_rows(self, index: int, rows: range, operands: Types) -> range | None:
+        return rows if self.rows(operands, operands[0]) > 1 else None
 
     def before_transpose(self, perm: Ints, operands: Types) -> Op | None:
         axes = tuple(sorted(perm[axis] for axis in self.axes))

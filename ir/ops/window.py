@@ -46,6 +46,10 @@ class Axis:
         """The input index under a tap; outside `range(size)` in the padding."""
         return output * self.stride + tap * self.dilation - self.before
 
+    def inputs_under(self, outputs: range) -> range:
+        first, end = max(0, self.position(outputs[0], 0)), min(self.size, self.position(outputs[-1], self.taps - 1) + 1)
+        return range(first, end) if first < end else range(0)
+
     def taps_inside(self, output: int) -> range:
         """The taps that fall on the input, not on its padding."""
         start = self.position(output, 0)

@@ -145,6 +145,7 @@ class _BufferAttributes:
     bytes: int
     memory: str
     offset: int | None = None
+    ring: int = 0
 
 
 @dataclasses.dataclass
@@ -235,7 +236,7 @@ class _Reader:
                 if statement.data == "buffer":
                     where = _record(_BufferAttributes, parts[0])
                     require(name not in buffers, f"{name} is defined twice")
-                    buffers[name] = buffer = Buffer(where.bytes, where.memory, where.offset)
+                    buffers[name] = buffer = Buffer(where.bytes, where.memory, where.offset, where.ring)
                     for value, offset in (placed.children for placed in parts[1:]):
                         places[self._use(value)] = Place(buffer, int(offset))
                 elif statement.data == "run":

@@ -104,6 +104,8 @@ class _Printer:
             where: dict[str, object] = {"bytes": buffer.nbytes, "memory": buffer.memory}
             if buffer.offset is not None:
                 where["offset"] = buffer.offset
+            if buffer.ring:
+                where["ring"] = buffer.ring
             yield f"buffer {names[buffer]} {_attributes(where)}{''.join(values)}"
         for step in schedule.steps:
             if not isinstance(step, Run):

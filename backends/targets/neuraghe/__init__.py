@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from alohac.backends.backend import Backend, Platform, TargetEntry
+from alohac.backends.backend import Backend, KernelStyle, Platform, TargetEntry
 from alohac.backends.emit.unit import Unit
 from alohac.backends.kernels.isa import SCALAR
 from alohac.backends.targets.cortex_a import CORTEX_A9
@@ -28,8 +28,8 @@ class Neuraghe(Backend):
     precisions = ("q16",)
     builds_natively = True
 
-    def __init__(self, name: str, architecture: Architecture, reference: bool) -> None:
-        super().__init__(name, architecture, SCALAR, reference, CORTEX_A9)
+    def __init__(self, name: str, architecture: Architecture, style: KernelStyle) -> None:
+        super().__init__(name, architecture, SCALAR, style, CORTEX_A9)
         self.engine = Engine.of(architecture)
         self.kernels.insert(0, EngineKernel(self.engine.core, self.engine))
         self.on_engine = lambda node: isinstance(node.op, Conv) and self.why_on_cpu(node) is None
