@@ -76,6 +76,12 @@ def _compile(
     ] = None,
     optimize: Annotated[str | None, typer.Option(metavar="speed|ram|flash", help="[default: speed]")] = None,
     ram_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="The fastest arena within, say, 32K.")] = None,
+    flash_limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="The fastest code and constants within it.")
+    ] = None,
+    weights_blob: Annotated[
+        bool, typer.Option("--weights-blob", help="Keep the weights in a file, given at run time.")
+    ] = False,
     export_qdq: Annotated[Path | None, typer.Option(metavar="OUT.onnx", help="Also write the quantized model.")] = None,
     arch: Annotated[Path | None, typer.Option(metavar="FILE", help="Replace the target's architecture file.")] = None,
     dump_ir: Annotated[bool, typer.Option("--dump-ir", help="Write the IR after every pass to DIR/ir.")] = False,
@@ -100,6 +106,8 @@ def _compile(
         io=io,
         optimize=optimize,
         ram_limit=ram_limit,
+        flash_limit=flash_limit,
+        weights_blob=weights_blob,
         arch=arch,
         dump_ir=dump_ir,
         reference_kernels=reference_kernels,

@@ -1,9 +1,11 @@
 """A compile from start to end."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
-from alohac import folder
+from alohac import flash, folder
+from alohac.backends.backend import Backend
 from alohac.backends.emit.project import Project, make_project
 from alohac.build import Build
 from alohac.data import DataSource, Input, load_data
@@ -36,6 +38,19 @@ class _TextFolder:
         return {f"{self._path}/{name}": contents for name, contents in files.items()}
 
 
+def _within_flash_limit(module: Module, backend: Backend) -> tuple[Module, Project]:
+    """If the fastest kernels are too large, the same graph is scheduled again for the smallest."""
+    project, limit = make_project(module.options["name"], module, backend), int(module.options.get("flash_limit", 0))
+    if not limit or (nbytes := flash.flash_bytes(project)) <= limit:
+        return module, project
+    if "kernels" in module.options:
+        raise flash.too_large(project, nbytes, limit)
+    module = replace(module, schedule=None, options=module.options | {"kernels": "compact"})
+    backend = backend_of(module)
+    *_, (_, module) = run_passes(module, remaining_passes(module, backend), backend)
+    return _within_flash_limit(module, backend)
+
+
 def compile(
     model: ModelSource,
     *,
@@ -48,6 +63,8 @@ def compile(
     io: str | None = None,
     optimize: str | None = None,
     ram_limit: int | str | None = None,
+    flash_limit: int | str | None = None,
+    weights_blob: bool = False,
     arch: str | Path | None = None,
     dump_ir: bool = False,
     reference_kernels: bool = False,
@@ -61,6 +78,8 @@ def compile(
         io=io,
         optimize=optimize,
         ram_limit=ram_limit,
+        flash_limit=flash_limit,
+        weights_blob=weights_blob,
         reference_kernels=reference_kernels,
     )
     source = load_source(model, shape)
@@ -87,7 +106,7 @@ def compile(
             if dump_ir:
                 dumps.add(f"{stages.index(step.name):02}-{step.name}{text.SUFFIX}", module)
 
-    project = make_project(module.options["name"], module, backend)
+    module, project = _within_flash_limit(module, backend)
     manifest = project.manifest | ({"quantization": calibration.report} if calibration else {})
     kept = _TextFolder(folder.SOURCE)
     kept.add(folder.FINAL_IR, module)

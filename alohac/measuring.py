@@ -20,8 +20,7 @@ def measure_project(project: Path, seconds: float) -> dict[str, Any]:
     duration = 0 if counted else seconds * 1e9
     with toolchain.built_copy(project, "obj/runner", "obj/tracer") as copy:
         whole, traced = _figures(copy, "runner", duration), _figures(copy, "tracer", duration / 2)
-        own_objects = [copy / f"obj/{manifest['name']}{part}.o" for part in ("", "_kernels", "_weights")]
-        flash_bytes, static_bytes = toolchain.section_sizes(manifest, own_objects)
+        flash_bytes, static_bytes = toolchain.footprint(manifest, copy)
 
     def time(ticks: int) -> dict[str, float]:
         return {"instructions": ticks} if counted else {"latency_us": ticks / 1000}

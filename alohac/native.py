@@ -1,22 +1,25 @@
 """Loads a project's shared library into this process."""
 
 import ctypes
-import tempfile
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from alohac import folder, toolchain
+from alohac import toolchain
 from alohac.backends.emit.project import Project
 from alohac.data.dataset import described_ports
 from alohac.ir.errors import ConstraintError, InputError
 from alohac.ir.types import Array
+
+
+def _aligned(nbytes: int, alignment: int) -> Array:
+    storage = np.zeros(nbytes + alignment, np.uint8)
+    return storage[-storage.ctypes.data % alignment :][:nbytes]
 
 
 class LoadedModel:
@@ -26,18 +29,19 @@ class LoadedModel:
         manifest, name = project.manifest, project.manifest["name"]
         if "cross" in manifest:
             raise InputError(f"code for {manifest['target']} cannot run in this process; save it, and use `alohac run`")
-        with tempfile.TemporaryDirectory(prefix="alohac-") as directory:
-            sources = {path: data for path, data in project.files.items() if not path.startswith(("source/", "ir/"))}
-            folder.save_project(Project(sources, manifest), Path(directory))
-            toolchain.build(Path(directory), "shared")
+        with toolchain.built_in_memory(project, "shared") as directory:
             library = ctypes.CDLL(f"{directory}/lib{name}.so")
-        storage = np.zeros(manifest["arena_bytes"] + manifest["arena_align"], np.uint8)
-        self._arena = storage[-storage.ctypes.data % manifest["arena_align"] :]
+        self._arena = _aligned(manifest["arena_bytes"], manifest["arena_align"])
+        self._blob = _aligned(manifest["blob_bytes"], manifest["arena_align"])
+        start = library[f"{name}_init_with" if self._blob.size else f"{name}_init"]
+        setup = (ctypes.c_size_t * 2)(self._blob.ctypes.data, self._blob.size)
+        if self._blob.size:
+            self._blob[:] = np.frombuffer(project.files[f"{name}_weights.bin"], np.uint8)
         self._ports = described_ports(manifest, "inputs")
         self._names = [port.name for port in self._ports]
         self.inputs, self.outputs = (tuple(map(self._view, manifest[side])) for side in ("inputs", "outputs"))
         pointers = [ctypes.c_void_p(array.ctypes.data) for array in (self._arena, *self.inputs, *self.outputs)]
-        if library[f"{name}_init"](pointers[0]):
+        if start(pointers[0], *[setup] * bool(self._blob.size)):
             raise InputError(f"this machine cannot run code for the target {manifest['target']}; try host")
         # The pointer keeps the arena alive until the model has let go of it.
         weakref.finalize(self, library[f"{name}_deinit"], self._arena.ctypes.data_as(ctypes.c_void_p))

@@ -41,6 +41,8 @@ def given_options(
     io: str | None = None,
     optimize: str | None = None,
     ram_limit: int | str | None = None,
+    flash_limit: int | str | None = None,
+    weights_blob: bool = False,
     reference_kernels: bool = False,
 ) -> dict[str, str]:
     """Those that the user gave, checked before any slow work starts."""
@@ -60,6 +62,10 @@ def given_options(
         options["optimize"] = _one_of("optimize", optimize, ["speed", "ram", "flash"])
     if ram_limit is not None:
         options["ram_limit"] = str(_size("ram-limit", ram_limit))
+    if flash_limit is not None:
+        options["flash_limit"] = str(_size("flash-limit", flash_limit))
+    if weights_blob:
+        options["weights"] = "blob"
     if reference_kernels:
         options["kernels"] = "reference"
     check_name((DEFAULTS | options)["name"])
@@ -96,14 +102,12 @@ def backend_of(module: Module) -> Backend:
         architecture = parse_architecture(options["arch"], "the architecture")
     else:
         architecture = load_architecture(entry.architecture)
-    style: KernelStyle = (
-        "reference"
-        if options.get("kernels") == "reference"
-        else "compact"
-        if options.get("optimize") == "flash"
-        else "fast"
+    styles: dict[str | None, KernelStyle] = {"reference": "reference", "compact": "compact", "flash": "compact"}
+    backend = entry.create(
+        entry.name, architecture, styles.get(options.get("kernels", options.get("optimize")), "fast")
     )
-    return entry.create(entry.name, architecture, style)
+    backend.takes_blob = options.get("weights") == "blob"
+    return backend
 
 
 def calibrated_precision(backend: Backend, given: str | None, has_data: bool, max_loss: float | None) -> str | None:

@@ -34,6 +34,7 @@ def summarize(manifest: Manifest) -> str:
         f"flash    {manifest['weight_bytes']:,} bytes of weights, plus code",
         f"MACs     {macs:,} in {len(steps)} steps",
     ]
+    lines[3:3] = [f"section  {s['section']}: {s['bytes']:,} bytes of {s['memory']}" for s in manifest["sections"]]
     counts, work = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for step in steps:
         counts[step["core"], step["precision"]] += 1

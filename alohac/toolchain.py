@@ -11,6 +11,7 @@ from pathlib import Path
 
 from alohac import folder
 from alohac.backends.emit.manifest import Manifest
+from alohac.backends.emit.project import Project
 from alohac.ir.errors import ConstraintError, InputError
 
 _SHOWN_LINES = 20
@@ -48,6 +49,10 @@ def _make(project: Path, *goals: str) -> subprocess.CompletedProcess[str]:
     )
 
 
+def _is_needed_to_build(name: str) -> bool:
+    return not name.startswith((f"{folder.SOURCE}/", "ir/"))
+
+
 def build(project: Path, *goals: str) -> None:
     _require_tools(folder.read_manifest(project))
     if (result := _make(project, *goals)).returncode:
@@ -60,11 +65,21 @@ def built_copy(project: Path, *goals: str) -> Iterator[Path]:
     names = folder.listed_files(folder.read_manifest(project))
     with tempfile.TemporaryDirectory(prefix="alohac-") as copy:
         for name in names:
-            if not name.startswith((f"{folder.SOURCE}/", "ir/")):
+            if _is_needed_to_build(name):
                 (Path(copy) / name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(project / name, Path(copy) / name)
         build(Path(copy), *goals)
         yield Path(copy)
+
+
+@contextmanager
+def built_in_memory(project: Project, *goals: str) -> Iterator[Path]:
+    """As `built_copy`, for a project that has not been saved."""
+    with tempfile.TemporaryDirectory(prefix="alohac-") as directory:
+        sources = {name: contents for name, contents in project.files.items() if _is_needed_to_build(name)}
+        folder.save_project(Project(sources, project.manifest), Path(directory))
+        build(Path(directory), *goals)
+        yield Path(directory)
 
 
 def start(project: Path, goal: str) -> str:
@@ -74,9 +89,10 @@ def start(project: Path, goal: str) -> str:
     return result.stdout
 
 
-def section_sizes(manifest: Manifest, objects: list[Path]) -> tuple[int, int]:
-    """The bytes that object files take in flash, and in RAM."""
+def footprint(manifest: Manifest, built: Path) -> tuple[int, int]:
+    """The bytes that a built model takes in flash, with its blob, and in static RAM."""
     _require(program := f"{manifest.get('cross', {}).get('prefix', '')}size", "size", "install binutils")
+    objects = [built / f"obj/{manifest['name']}{part}.o" for part in ("", "_kernels", "_weights")]
     rows = [line.split()[:3] for line in subprocess.check_output([program, *objects], text=True).splitlines()[1:]]
     text, data, zeroed = (sum(map(int, column)) for column in zip(*rows, strict=True))
-    return text + data, data + zeroed
+    return text + manifest["blob_bytes"], data + zeroed  # the only data is in sections that need no initial value

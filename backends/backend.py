@@ -14,11 +14,14 @@ from alohac.backends.kernels.isa import InstructionSet
 from alohac.backends.toolchain import Toolchain
 from alohac.ir.architecture import Architecture
 from alohac.ir.graph import Node
+from alohac.ir.schedule import ARENA
 from alohac.ir.target import Pass
 from alohac.ir.types import I8, U8
 from alohac.passes.pipeline import graph_pass
 from alohac.passes.quantize.integerize import integerize
 from alohac.passes.quantize.scheme import SCHEMES
+
+_POINTER_BYTES = 8
 
 KernelStyle: TypeAlias = Literal["fast", "compact", "reference"]
 
@@ -43,6 +46,8 @@ class Backend:
 
     precisions: Sequence[str] = tuple(SCHEMES)
     builds_natively = False  # by default, although it has a toolchain
+    state_bytes = 0  # at the start of the arena
+    takes_blob = False  # whether the caller gives the weights at run time
     on_engine: Callable[[Node], bool] | None = None
 
     def __init__(
@@ -58,6 +63,7 @@ class Backend:
         self.name = name
         self.architecture = architecture
         self.isa = isa
+        self.banks = {memory.name: memory.size for memory in architecture.linked_memories(read_only=False)}
         self.alignment = max(8, 4 * isa.lanes)
         self.kernels: list[Kernel] = cpu_kernels(
             architecture.cpu, None if style == "reference" else isa.compact() if style == "compact" else isa
@@ -70,7 +76,8 @@ class Backend:
         ]
 
     def reserved_bytes(self, memory: str) -> int:
-        return 0
+        """The platform's state comes first, and then the address of a blob."""
+        return self.state_bytes + _POINTER_BYTES * self.takes_blob if memory == ARENA else 0
 
     def kernel(self, name: str) -> Kernel:
         return next(kernel for kernel in self.kernels if kernel.name == name)

@@ -71,6 +71,10 @@ class Target(Protocol):
     def alignment(self) -> int:
         """Of every buffer, in bytes."""
 
+    @property
+    def banks(self) -> dict[str, int]:
+        """The sizes of the memories that a CPU prefers to the arena, fastest first."""
+
     def reserved_bytes(self, memory: str) -> int:
         """The bytes at the start of `memory` that the target keeps for itself."""
 

@@ -13,6 +13,7 @@ from alohac.ir.schedule import Buffer, Place, Run, Schedule, Wait
 from alohac.ir.target import Target
 from alohac.ir.types import round_up
 from alohac.ir.verify import overwritable_buffers
+from alohac.passes.banks import hottest_that_fit
 
 _SPAN = 64  # steps per bucket: an extent is compared only with those near it in time
 
@@ -48,15 +49,32 @@ _ORDERS: tuple[Callable[[_Block], tuple[int, int]], ...] = (
 def plan_memory(module: Module, target: Target) -> Module:
     if module.schedule is None:
         raise InputError("memory can only be planned after the pass `schedule`")
+    for name, size in target.banks.items():
+        chosen = list(hottest_that_fit(module, size, target.alignment))
+        # Gaps can make a plan larger than what is live at once; then the coldest buffer goes back.
+        while chosen:
+            moved = _with_buffers(module, {buffer: replace(buffer, memory=name) for buffer in chosen})
+            if _planned(moved, target).scheduled.memory_sizes()[name] <= size:
+                module = moved
+                break
+            chosen.pop()
+    return _planned(module, target)
+
+
+def _planned(module: Module, target: Target) -> Module:
     placed: dict[Buffer, Buffer] = {}
     for memory, blocks in _blocks(module, target).items():
         base = round_up(target.reserved_bytes(memory), target.alignment)
         for block, offset in _best_offsets(blocks, target.alignment).items():
             placed.update({buffer: replace(buffer, offset=base + offset) for buffer in block.buffers})
-    old = module.schedule
-    runs = {run: replace(run, scratch=run.scratch and placed[run.scratch]) for run in old.runs}
+    return _with_buffers(module, placed)
+
+
+def _with_buffers(module: Module, new: dict[Buffer, Buffer]) -> Module:
+    old = module.scheduled
+    runs = {run: replace(run, scratch=run.scratch and new.get(run.scratch, run.scratch)) for run in old.runs}
     steps = tuple(runs[step] if isinstance(step, Run) else Wait(runs[step.run]) for step in old.steps)
-    places = {value: Place(placed[place.buffer], place.offset) for value, place in old.places.items()}
+    places = {value: Place(new.get(place.buffer, place.buffer), place.offset) for value, place in old.places.items()}
     return replace(module, schedule=Schedule(steps, places))
 
 

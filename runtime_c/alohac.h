@@ -13,6 +13,7 @@
 #define ALOHAC_INLINE static inline __attribute__((always_inline, unused))
 #define ALOHAC_NOINLINE __attribute__((noinline))
 #define ALOHAC_ALIGNED(bytes) __attribute__((aligned(bytes)))
+#define ALOHAC_SECTION(name) __attribute__((section(name)))
 /* Hides where a pointer came from. With few registers, one pointer and fixed offsets beat what optimisers make. */
 #define ALOHAC_PIN(pointer) __asm__ volatile("" : "+r"(pointer) : : "memory")
 #else
@@ -45,19 +46,19 @@ ALOHAC_INLINE int32_t alohac_lookup(const int16_t *table, int32_t index, int32_t
 }
 
 #if defined(__APPLE__)
-#define ALOHAC_ASM_BEGIN(name) ".const\n.balign 64\n.globl _" name "\n.private_extern _" name "\n_" name ":\n"
+#define ALOHAC_ASM_BEGIN(name, section) ".const\n.balign 64\n.globl _" name "\n.private_extern _" name "\n_" name ":\n"
 #define ALOHAC_ASM_END ".text\n"
 #elif defined(_WIN32)
-#define ALOHAC_ASM_BEGIN(name) ".section .rdata,\"dr\"\n.balign 64\n.globl " name "\n" name ":\n"
+#define ALOHAC_ASM_BEGIN(name, section) ".section .rdata,\"dr\"\n.balign 64\n.globl " name "\n" name ":\n"
 #define ALOHAC_ASM_END ".text\n"
 #else
-#define ALOHAC_ASM_BEGIN(name) \
-    ".pushsection .rodata." name ",\"a\"\n.balign 64\n.globl " name "\n.hidden " name "\n" name ":\n"
+#define ALOHAC_ASM_BEGIN(name, section) \
+    ".pushsection " section ",\"a\"\n.balign 64\n.globl " name "\n.hidden " name "\n" name ":\n"
 #define ALOHAC_ASM_END ".popsection\n"
 #endif
 
 /* Defines the constant `symbol` as part of a little-endian file, which the assembler reads. */
-#define ALOHAC_EMBED(symbol, file, offset, bytes) \
-    __asm__(ALOHAC_ASM_BEGIN(#symbol) ".incbin \"" file "\"," #offset "," #bytes "\n" ALOHAC_ASM_END)
+#define ALOHAC_EMBED(symbol, section, file, offset, bytes) \
+    __asm__(ALOHAC_ASM_BEGIN(#symbol, section) ".incbin \"" file "\"," #offset "," #bytes "\n" ALOHAC_ASM_END)
 
 #endif

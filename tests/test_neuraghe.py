@@ -75,7 +75,7 @@ def test_the_summary_says_why_layers_stay_on_the_cpu():
         (r"stride\[\] = \{1, 1\}", "stride[] = {3, 3}", "strides must be 1, 2 or 4"),
         (r"pad\[\] = \{1, 1\}", "pad[] = {2, 2}", "padding must be none or half"),
         (r"false, 16\)", "false, 17)", "qf must be"),
-        (r"(convolution_hw\(state->conv, AT\(int16_t, )ddr", r"\1arena", "must lie in neu_DDRmalloc memory"),
+        (r"(convolution_hw\(state->conv, AT\(int16_t, )ddr_memory", r"\1arena", "must lie in neu_DDRmalloc memory"),
         (r"(state->jobs\[0\] = convolution_hw)", r"for (int i = 0; i < 16; i++) \1", "job slots are in use"),
         (r"(if \(convolution_wait)", r"state->weights[0]++; \1", "changed while it was running"),
     ],

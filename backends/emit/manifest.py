@@ -88,7 +88,11 @@ def make_manifest(program: Program, backend: Backend) -> Manifest:
     unit = program.unit
     graph, schedule = unit.module.graph, unit.module.scheduled
     tools = None if backend.builds_natively else backend.toolchain
-    memories = {name: size + unit.staged_bytes[name] for name, size in schedule.memory_sizes().items()}
+    memories = {
+        name: size + unit.staged_bytes[name]
+        for name, size in schedule.memory_sizes().items()
+        if name not in backend.banks
+    }
     return {
         "format": FORMAT_VERSION,
         "generator": "alohac",
@@ -102,6 +106,12 @@ def make_manifest(program: Program, backend: Backend) -> Manifest:
         "arena_bytes": memories.pop(ARENA),
         "arena_align": backend.alignment,
         "other_memory_bytes": memories,
+        "sections": [
+            {"memory": memory.name, "section": memory.section, "read_only": memory.read_only, "bytes": nbytes}
+            for memory in backend.architecture.memories
+            if (nbytes := program.section_bytes.get(memory.name))
+        ],
+        "blob_bytes": len(unit.constants.blob.contents) if unit.constants.blob else 0,
         "weight_bytes": unit.constants.nbytes,
         "macs": graph.macs,
         "integer_macs": sum(node.macs for node in graph.nodes if is_narrow(node.inputs[0].dtype)),

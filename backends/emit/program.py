@@ -16,6 +16,7 @@ class Program:
     unit: Unit
     steps: list[list[str]]  # the statements of each step of the schedule
     platform: Platform
+    section_bytes: dict[str, int]  # by the memory that each linker section is in
 
 
 def _finished_by(step: Run | Wait) -> Iterator[tuple[Value, int, int]]:
@@ -55,4 +56,9 @@ def emit_program(name: str, module: Module, backend: Backend) -> Program:
         for value, first, count in _finished_by(step):
             lines.append(f"TRACE({number}, {unit.pointer(value, first)}, {count * value.dtype.itemsize});")
         steps.append(lines)
-    return Program(unit, steps, backend.platform(unit))
+    if backend.takes_blob:
+        unit.constants.move_to_blob()
+    sizes = module.scheduled.memory_sizes()
+    sections = {name: sizes[name] for name in backend.banks if name in sizes}
+    sections |= unit.constants.spread_over(backend.architecture.linked_memories(read_only=True))
+    return Program(unit, steps, backend.platform(unit), sections)

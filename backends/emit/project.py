@@ -109,6 +109,7 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
     golden = ConstantPool("golden", 8, _MAX_GOLDEN_SOURCE_BYTES)
     ports = _ports(program, golden)
     weights, weights_file = unit.constants.definitions(f"{name.upper()}_WEIGHTS_FILE")
+    blob = unit.constants.blob
     golden_tables, golden_file = golden.definitions("GOLDEN_FILE")
     runtime = runtime_c.with_includes(["alohac.h", *unit.headers, *platform.headers, *platform.emulator])
     runtime.update(platform.generated_headers)
@@ -125,6 +126,8 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
         "parameters": ", ".join(["void *arena", *(port["parameter"] for port in ports)]),
         "parts": [steps[first : first + _STEPS_PER_FUNCTION] for first in range(0, len(steps), _STEPS_PER_FUNCTION)],
         "weights": weights,
+        "blob": blob,
+        "blob_pointer": backend.state_bytes,
         "embeds_weights": bool(weights_file),
         "golden": golden,
         "golden_tables": golden_tables,
@@ -138,6 +141,11 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
         texts[path] = _templates().get_template(template).render(context)
     files = {path: text.encode() for path, text in texts.items()}
     files |= {
-        path: data for path, data in ((f"{name}_weights.bin", weights_file), ("test/golden.bin", golden_file)) if data
+        path: data
+        for path, data in (
+            (f"{name}_weights.bin", blob.contents if blob else weights_file),
+            ("test/golden.bin", golden_file),
+        )
+        if data
     }
     return Project(files, manifest)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from alohac.backends.emit.code import Code
 from alohac.backends.emit.constants import ConstantPool
 from alohac.backends.emit.syntax import C_TYPES, identifier_part, quoted
+from alohac.ir.errors import InputError
 from alohac.ir.graph import Port, Value
 from alohac.ir.module import Module
-from alohac.ir.schedule import Buffer, Place, Run
+from alohac.ir.schedule import ARENA, Buffer, Place, Run
 from alohac.ir.types import Array, DType
 
 
@@ -43,8 +44,8 @@ class Unit:
         self.headers: dict[str, None] = {}  # of the runtime, which the kernels include
         self.instantiations: dict[str, None] = {}  # of the macros in those headers that define functions
         self.probes: dict[tuple[str, str], None] = {}  # for what the kernels use beyond their instruction set
-        # By memory, the tables that `model_init` copies there, with their offsets.
-        self.staged: dict[str, dict[str, int]] = defaultdict(dict)
+        # By memory, the tables that `model_init` copies there, with their offsets and sizes.
+        self.staged: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
         self.staged_bytes: Counter[str] = Counter()
         jobs = [run for run in module.scheduled.runs if run.asynchronous]
         self.job_numbers = {run: number for number, run in enumerate(jobs)}
@@ -80,15 +81,19 @@ class Unit:
 
     def in_memory(self, place: Place, dtype: DType) -> str:
         assert place.buffer.offset is not None
-        return f"AT({C_TYPES[dtype]}, {place.buffer.memory}, {place.buffer.offset + place.offset})"
+        memory = place.buffer.memory
+        if not re.fullmatch(r"[A-Za-z]\w*", memory, re.ASCII):
+            raise InputError(f"{memory!r} is not the name of a memory")
+        base = memory if memory == ARENA else f"{memory}_memory"
+        return f"AT({C_TYPES[dtype]}, {base}, {place.buffer.offset + place.offset})"
 
     def stage(self, memory: str, array: Array, note: str) -> int:
         """Has `model_init` copy a table to an accelerator's memory, and returns its offset among those."""
         symbol = self.constants.add("weights", array, note)
         if symbol not in self.staged[memory]:
-            self.staged[memory][symbol] = self.staged_bytes[memory]
+            self.staged[memory][symbol] = self.staged_bytes[memory], array.nbytes
             self.staged_bytes[memory] += array.nbytes
-        return self.staged[memory][symbol]
+        return self.staged[memory][symbol][0]
 
     def define_kernel(self, stem: str, parameters: str, body: str, comment: str) -> str:
         """Layers whose code is the same share one function."""
@@ -147,7 +152,12 @@ class Function(Code):
         return place.buffer.ring if place else 0
 
     def table(self, name: str, array: Array) -> str:
-        symbol = self.unit.constants.add(name, array, f"{name} of {quoted(self.node.label)}")
+        reads = (
+            max(1, self.node.macs // self.node.inputs[1].type.size * len(self.run.rows) // len(self.node.rows))
+            if self.node.macs
+            else 1
+        )
+        symbol = self.unit.constants.add(name, array, f"{name} of {quoted(self.node.label)}", reads)
         return self._parameter(f"const {C_TYPES[array.dtype]} *", name, symbol)
 
     def scratch(self, name: str, dtype: DType, offset: int = 0) -> str:

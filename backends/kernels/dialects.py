@@ -64,7 +64,7 @@ class Dialect(ABC):
     def _form(self, term: Expr, dtypes: Sequence[DType]) -> tuple[str, tuple[Expr, ...]]:
         """A term's template and its arguments."""
         if isinstance(term, Lookup):
-            table = self._unit.constants.add("table", term.entries, "a tabulated function")
+            table = self._unit.constants.add("table", term.entries, "a tabulated function", is_built_in=True)
             return f"{self._LOOKUP}({table}, {{0}}, {term.last_index}, {term.fraction_bits})", (term.index,)
         if isinstance(term, Call):
             return self._template(term.function, term.arguments[-1].infer(dtypes), term.infer(dtypes)), term.arguments

@@ -49,10 +49,14 @@ class Core(_Record):
 
 
 class Memory(_Record):
-    name: str = Field(min_length=1)
+    name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")
     size: Bytes
     bandwidth: BytesPerSecond | None = None
     gating_available: bool = False
+    section: str | None = Field(None, pattern=r"^[.A-Za-z_][.A-Za-z0-9_]*$")
+    """The linker section through which a CPU's tensors, or its weights, are put here."""
+    read_only: bool = False
+    """Whether it takes weights instead of tensors."""
 
 
 class Connection(_Record):
@@ -89,7 +93,8 @@ class Architecture(_Record):
         for what, keys in (
             ("cores have the id", ids),
             ("cores have the name", [core.name for core in self.cores]),
-            ("memories have the name", [memory.name for memory in self.memories]),
+            ("memories have the name", ["arena", *(memory.name for memory in self.memories)]),
+            ("memories have the section", [memory.section for memory in self.memories if memory.section]),
         ):
             if repeated := [key for key, count in Counter(keys).items() if count > 1]:
                 raise ValueError(f"two {what} {repeated[0]!r}")
@@ -104,6 +109,11 @@ class Architecture(_Record):
     def cpu(self) -> Core:
         """The core that runs the generated program."""
         return next(core for core in self.cores if core.kind == "cpu")
+
+    def linked_memories(self, read_only: bool) -> list[Memory]:
+        """Those with a section, fastest first, or else as they are listed."""
+        chosen = [memory for memory in self.memories if memory.section and memory.read_only == read_only]
+        return sorted(chosen, key=lambda memory: -(memory.bandwidth or 0))
 
     def memory(self, name: str) -> Memory | None:
         return next((memory for memory in self.memories if memory.name == name), None)

@@ -63,9 +63,10 @@ class Placement:
         self._integer_nodes = self._choose_nodes(graph, layers, quantized_io)
         touched: list[Value] = []
         for node in self._integer_nodes:
-            # A recurrent layer's states have formats of their own.
-            touched += node.inputs[:1] if node in layers else node.inputs
-            touched += [value for value in node.outputs if value not in node.outputs[1:2] or value.type.rank == 3]
+            # Between float ends, a recurrent layer's states need no formats but their own.
+            is_plain = node not in layers or quantized_io
+            touched += node.inputs if is_plain else node.inputs[:1]
+            touched += [v for v in node.outputs if is_plain or v is node.output or v.type.rank == 3]
         sources = dict.fromkeys(map(self.source, touched))
         self.tensors = [v for v in sources if not v.is_constant and self._readers[v] and not self._is_absorbed(v)]
 

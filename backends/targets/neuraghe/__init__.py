@@ -15,7 +15,6 @@ from alohac.ir.architecture import Architecture
 from alohac.ir.graph import Node
 from alohac.ir.module import Module
 from alohac.ir.ops import Conv
-from alohac.ir.schedule import ARENA
 from alohac.ir.target import Pass, Target
 from alohac.ir.types import I16
 from alohac.passes.layout import assign_layouts
@@ -27,6 +26,7 @@ _STATE_BYTES = 96  # neu_state, with 64-bit pointers
 class Neuraghe(Backend):
     precisions = ("q16",)
     builds_natively = True
+    state_bytes = _STATE_BYTES
 
     def __init__(self, name: str, architecture: Architecture, style: KernelStyle) -> None:
         super().__init__(name, architecture, SCALAR, style, CORTEX_A9)
@@ -41,9 +41,6 @@ class Neuraghe(Backend):
         if module.options.get("precision") == "float32":
             return module
         return module.with_graph(offload(self.engine, offload_fixed(self.engine, module.graph)))
-
-    def reserved_bytes(self, memory: str) -> int:
-        return _STATE_BYTES if memory == ARENA else 0
 
     def why_on_cpu(self, node: Node) -> str | None:
         reason = fit(node, self.engine) if isinstance(node.op, Conv) else None
@@ -61,8 +58,8 @@ class Neuraghe(Backend):
         }
         config = "".join(f"#define NEU_{name} {size}u\n" for name, size in sizes.items())
         copies = [
-            f"memcpy(state->weights + {offset // I16.itemsize}, {symbol}, sizeof {symbol});"
-            for symbol, offset in unit.staged[DDR].items()
+            f"memcpy(state->weights + {offset // I16.itemsize}, {symbol}, {nbytes});"
+            for symbol, (offset, nbytes) in unit.staged[DDR].items()
         ]
         state = "neu_state *const state = arena;"
         return Platform(
@@ -73,7 +70,7 @@ class Neuraghe(Backend):
                 f"if (neu_open(state, {unit.staged_bytes[DDR] // I16.itemsize}, {ddr_bytes})) return 1;",
                 *copies,
             ],
-            run_prologue=[state, "unsigned char *const ddr = state->ddr;", "(void)ddr;"],
+            run_prologue=[state, "unsigned char *const ddr_memory = state->ddr;", "(void)ddr_memory;"],
             deinit=["neu_close(arena);"],
             generated_headers={"neudnn_config.h": f"/* The engine that this project was compiled for. */\n{config}"},
             emulator=["neudnn_emulator.c"],
