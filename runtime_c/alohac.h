@@ -38,6 +38,15 @@ ALOHAC_INLINE int32_t alohac_mul_high(int32_t a, int32_t b) {
 #endif
 }
 
+ALOHAC_INLINE int32_t alohac_mul_high_add(int32_t a, int32_t b, int32_t sum) {
+#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32)
+    __asm__("smmla %0, %1, %2, %3" : "=r"(a) : "r"(a), "r"(b), "r"(sum));
+    return a;
+#else
+    return (int32_t)((uint32_t)alohac_mul_high(a, b) + (uint32_t)sum);
+#endif
+}
+
 /* Reads a table at a clamped index, whose low `bits` interpolate. The entry after the last must exist. */
 ALOHAC_INLINE int32_t alohac_lookup(const int16_t *table, int32_t index, int32_t last, int bits) {
     index = index < 0 ? 0 : index > last ? last : index;

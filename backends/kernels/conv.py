@@ -120,7 +120,7 @@ class _Sums:
         f.line(packed.declare_weights("packed", "weights", (group * self.padded_channels + channel) * inputs))
         streams = [packed.weight_stream("packed", ZERO, packed.depth)]
         f.line(f"{packed.operand_type} *to = (void *){f.scratch('unpacked', I16)};")
-        for ((pointer, index),) in steps(f, width * inputs // packed.depth, streams, packed.unroll):
+        for ((pointer, index),) in steps(f, width * inputs // packed.depth, streams, packed.unroll * (4 if f.run.is_partial else 1)):
             f.line(f"*to++ = {packed.load_weights(pointer, index)};")
 
     def accumulate(self, tile: Tile) -> None:
@@ -140,9 +140,18 @@ class _Sums:
             )
             f.line(products.declare_weights("w", "unpacked" if products.unpacks else "weights", start))
             for taps, pixels in tile.columns.tap_runs():
-                self._tap_run(taps, pixels, width, offsets)
+                self._tap_run(taps, pixels, width, offsets, self._unroll(tile))
 
-    def _tap_run(self, taps: range, pixels: list[int], width: int, offsets: list[int]) -> None:
+    def _unroll(self, tile: Tile) -> int:
+        """Flash goes to the tiles that do most of a layer's work."""
+        usual, width = self.products.unroll, self.sweep.geometry.horizontal.outputs
+        columns, channels = len(tile.columns.starts) * len(tile.pixels), len(tile.blocks.starts) * tile.blocks.width
+        share = columns * channels / (width * self.padded_channels)
+        if usual <= 1 or 0.1 < share < 0.4:
+            return usual
+        return usual // 2 if share <= 0.1 else usual * 2 if self.products.unpacks else usual
+
+    def _tap_run(self, taps: range, pixels: list[int], width: int, offsets: list[int], unroll: int) -> None:
         f, geometry, products = self.f, self.sweep.geometry, self.products
         whole_run = _rows_are_contiguous(geometry, self.depth)
         with f.loop("kx", taps[:1] if whole_run else taps, scoped=False) as tap:
@@ -153,15 +162,17 @@ class _Sums:
             ]
             apart = {pixel: self.sweep.under(pixel, tap).offset - first.offset for pixel in pixels}
             count = self.depth * (len(taps) if whole_run else 1) // products.depth
-            for (x, x_index), (w, w_index) in steps(f, count, streams, products.unroll):
+            for (x, x_index), (w, w_index) in steps(f, count, streams, unroll):
                 inputs = {pixel: products.splat_input(x, x_index + distance) for pixel, distance in apart.items()}
                 self._step(inputs, [products.load_weights(w, w_index, offset * products.depth) for offset in offsets])
 
     def _step(self, inputs: dict[int, str], weights: list[str]) -> None:
-        f, products, c_type = self.f, self.products, self.products.operand_type
-        if len(inputs) > 1:
-            f.row([f"const {c_type} w{vector} = {load};" for vector, load in enumerate(weights)])
-            weights = [f"w{vector}" for vector in range(len(weights))]
-        for pixel, load in inputs.items():
-            sums = [products.step(accumulator(pixel, vector), f"x{pixel}", w) for vector, w in enumerate(weights)]
-            f.row([f"const {c_type} x{pixel} = {load};", *sums])
+        """The side with fewer operands stays in registers, and the other passes through."""
+        f, products = self.f, self.products
+        xs = {f"x{pixel}": f"const {products.operand_type} x{pixel} = {load};" for pixel, load in inputs.items()}
+        ws = {f"w{vector}": f"const {products.weight_type} w{vector} = {load};" for vector, load in enumerate(weights)}
+        held, passing = (xs, ws) if len(xs) < len(ws) else (ws, xs)
+        f.row(list(held.values()))
+        for name, declaration in passing.items():
+            pairs = [(other, name) if held is xs else (name, other) for other in held]
+            f.row([declaration, *(products.step(accumulator(int(x[1:]), int(w[1:])), x, w) for x, w in pairs)])

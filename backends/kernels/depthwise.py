@@ -54,11 +54,7 @@ def _window_row(
     def declare_weight(name: str, tap: Index) -> list[str]:
         if first_weight is None:
             return []
-        return [f"const {c_type} {name} = {products.load_weights('w_at', tap * products.lanes)};"]
-
-    if first_weight is not None:
-        f.line(products.declare_weights("w_at", "weights", first_weight))
-        f.row(["ALOHAC_PIN(in);", "ALOHAC_PIN(w_at);"] * products.isa.single_issue)
+        return [f"const {c_type} {name} = {products.load_weights('w', first_weight + tap * products.lanes)};"]
 
     def fold(uses: dict[Index, list[tuple[int, str]]]) -> None:
         for number, (index, users) in enumerate(uses.items()):
@@ -68,8 +64,8 @@ def _window_row(
     if sweep.geometry.horizontal.taps > _MAX_UNROLLED_TAPS:
         for taps, pixels in tile.columns.tap_runs():
             with f.loop("kx", taps) as kx:
-                f.row(declare_weight("w", kx))
-                fold({sweep.under(pixel, kx): [(pixel, "w")] for pixel in pixels})
+                f.row(declare_weight("w0", kx))
+                fold({sweep.under(pixel, kx): [(pixel, "w0")] for pixel in pixels})
         return
     # Neighbouring pixels share inputs, so each is loaded once.
     uses: dict[Index, list[tuple[int, str]]] = defaultdict(list)
@@ -102,11 +98,19 @@ class DepthwiseKernel(GeneratedKernel[Conv]):
         sweep, pixels = Sweep(f, geometry), _tile_width(products, geometry)
         f.table("weights", products.panels(products.padded(filters.reshape(1, -1, geometry.taps)), lanes))
         f.table("bias", products.padded(products.bias(bias, filters, self.op(f.node).zero_point)[None]))
+        unrolled = self.isa.single_issue and geometry.vertical.taps <= 3 and pixels > 1
         epilogue = Epilogue(f, products.dialect, sweep, self.isa.single_issue)
         for tile in sweep.tiles(pixels, lanes):
             start_sums(f, products.sum_type, tile, 0, products.dialect.load(products.sum, "bias", tile.channel))
-            for ky in sweep.window_rows(tile, tile.channel):
-                first_weight = tile.channel * geometry.taps + ky * (geometry.horizontal.taps * lanes)
+            if any(tile.columns.inside):
+                f.row(
+                    [
+                        products.declare_weights("w", "weights", tile.channel * geometry.taps),
+                        *["ALOHAC_PIN(w);"] * unrolled,
+                    ]
+                )
+            for ky in sweep.window_rows(tile, tile.channel, unrolled):
+                first_weight = ky * (geometry.horizontal.taps * lanes)
                 _window_row(f, products, sweep, tile, first_weight, products.step)
             epilogue.store(tile)
         return f"{geometry.vertical.taps}x{geometry.horizontal.taps} window, in tiles of {pixels} pixels"

@@ -66,6 +66,9 @@ class Dialect(ABC):
         if isinstance(term, Lookup):
             table = self._unit.constants.add("table", term.entries, "a tabulated function", is_built_in=True)
             return f"{self._LOOKUP}({table}, {{0}}, {term.last_index}, {term.fraction_bits})", (term.index,)
+        match term:
+            case Call("add", (Call("mul_high", factors), addend)) if self.lanes == 1:
+                return "alohac_mul_high_add({0}, {1}, {2})", (*factors, addend)
         if isinstance(term, Call):
             return self._template(term.function, term.arguments[-1].infer(dtypes), term.infer(dtypes)), term.arguments
         return self.literal(term.value, term.dtype) if isinstance(term, Literal) else "", ()

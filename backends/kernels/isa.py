@@ -21,6 +21,8 @@ class Dot:
     load_input: str
     load_weights: Mapping[int, str]  # by their bits
     load_unpacked: str = ""  # a cheaper load of weights that have been stored as operands
+    weight_operand: str = ""  # if it differs
+    by_lane: bool = False  # whether a step has a vector of weights for each input, instead of a group for each lane
     byte_order: tuple[int, ...] = ()  # of one step's 8-bit weights, if not that of the inputs
     instructions: int = 1
     load_instructions: int = 1

@@ -64,6 +64,10 @@ class Products:
         return self.dot.operand if self.dot else self.sum_type
 
     @property
+    def weight_type(self) -> str:
+        return (self.dot and self.dot.weight_operand) or self.operand_type
+
+    @property
     def packs(self) -> bool:
         """Whether two weights share a byte."""
         return self.four_bit and self.x.itemsize == 1 and (self.dot is not None or self.lanes <= 4)
@@ -86,7 +90,10 @@ class Products:
         for run in blocks_of(channels, width):
             first, end = run.starts.start, run.starts[-1] + run.width
             blocks = weights[:, first:end].reshape(groups, -1, run.width, inputs // self.depth, self.depth)
-            ordered[:, first * inputs : end * inputs] = blocks[..., order].swapaxes(2, 3).reshape(groups, -1)
+            by_step = blocks[..., order].swapaxes(2, 3)
+            if self.dot and self.dot.by_lane:
+                by_step = by_step.reshape(groups, -1, self.lanes, self.depth).swapaxes(2, 3)
+            ordered[:, first * inputs : end * inputs] = by_step.reshape(groups, -1)
         if not self.packs:
             return ordered
         halves = ordered.astype(U8).reshape(-1, 2, self.channel_unit * self.depth // 2)

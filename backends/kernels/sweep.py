@@ -205,7 +205,7 @@ class Sweep:
                     if name.isidentifier()
                 ]
             )
-        elif self._taps or not unrolled:
+        elif not unrolled:
             first, end = self._taps or ("0", str(axis.taps))
             loops = self._taps or axis.taps > 1
             with f.block(f"for (int ky = {first}; ky < {end}; ky++)") if loops else nullcontext():
@@ -216,7 +216,9 @@ class Sweep:
             for number in range(axis.taps):
                 advance = f"in = {row(Index(offset=number))};" if self._ring else f"in += {apart};"
                 f.row([advance] * (number > 0) + ["ALOHAC_PIN(in);"])
-                with f.block():
+                guards = [f"first_tap <= {number}"] * (axis.position(0, number) < 0)
+                guards += [f"end_tap > {number}"] * (axis.position(axis.outputs - 1, number) >= axis.size)
+                with f.block(f"if ({' && '.join(guards)})" if guards else ""):
                     yield Index(offset=number)
 
     def under(self, pixel: int, tap: Index) -> Index:

@@ -7,6 +7,7 @@ from alohac.ir.types import ceil_div, round_up
 
 _LOOP_CYCLES = 0.3  # that a round of the inner loop adds, beside the other work
 _LOOP_INSTRUCTIONS = 4
+_DOUBLE_LOAD = 2  # one instruction, but two accesses
 _TILE_CYCLES = 12  # to enter and leave a tile's loops
 
 
@@ -15,21 +16,22 @@ def _step_cycles(isa: InstructionSet, products: Products, pixels: int, vectors: 
     multiplies = pixels * vectors * (dot.instructions if dot else 1)
     if isa.single_issue:
         load = dot.load_instructions if dot else 1
-        loads = pixels * load + vectors * (1 if products.unpacks else load)
+        loads = pixels * load + vectors * (_DOUBLE_LOAD if products.unpacks else load)
         return multiplies + loads + _LOOP_INSTRUCTIONS / max(1, products.unroll)
-    splitting = (dot.registers - 1) * (pixels + vectors) if dot else 0
+    splitting = (dot.registers - 1) * (pixels + vectors) if dot and not dot.by_lane else 0
     loading = (pixels + vectors) / isa.loads_per_cycle
     return max((multiplies + splitting) / isa.multiplies_per_cycle, loading, isa.latency) + loading / 20 + _LOOP_CYCLES
 
 
 def _fits(isa: InstructionSet, products: Products, pixels: int, vectors: int) -> bool:
-    """The sums, the weights of one step, and one input; a single pixel uses each weight as it arrives."""
+    """The sums, all of one side of a step, and one of the other."""
     dot, sums = products.dot, pixels * vectors
-    operands = ((vectors if pixels > 1 else 1) + 1) * (dot.registers if dot else 1)
+    operands = (min(pixels, vectors) + 1) * (dot.registers if dot else 1)
     if dot and dot.scalar_sums:
         return sums <= dot.scalar_sums and operands <= isa.registers
-    temporaries = 2 if dot and dot.registers > 1 and not isa.single_issue else 0
-    return sums + operands + temporaries <= isa.registers_for(products.sum)
+    temporaries = 2 if dot and dot.registers > 1 and not (isa.single_issue or dot.by_lane) else 0
+    counter = isa.single_issue and products.unroll > 1  # which an unrolled loop can keep on the stack
+    return sums + operands + temporaries <= isa.registers_for(products.sum) + counter
 
 
 def matrix_tile(isa: InstructionSet, products: Products, width: int, channels: int, steps: int) -> tuple[int, int]:

@@ -2,9 +2,9 @@
 #ifndef ALOHAC_ARM_DSP_H
 #define ALOHAC_ARM_DSP_H
 
-/* Scheduling before register allocation hoists loads until the tile no longer fits the registers. */
+/* A tile takes every register, so whatever gcc hoists or keeps across its loops only spills. */
 #if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("no-schedule-insns", "no-strict-aliasing")
+#pragma GCC optimize("no-schedule-insns", "no-tree-loop-im", "no-move-loop-invariants", "ira-region=one", "no-strict-aliasing")
 #endif
 
 #include "alohac.h"

@@ -52,33 +52,34 @@ ALOHAC_INLINE int32x4_t neon_mul_high(int32x4_t a, int32x4_t b) {
 
 #include "vectors128.h"
 
-/* Two inputs a step. The weights alternate between them, so a de-interleaving load gives each its vector. */
-typedef int16x4x2_t neon_pairs;
-ALOHAC_INLINE neon_pairs neon_splat_pair(const int16_t *from) { return vld2_dup_s16(from); }
-ALOHAC_INLINE neon_pairs neon_load_pairs(const int16_t *from) { return vld2_s16(from); }
-ALOHAC_INLINE neon_pairs neon_load_byte_pairs(const int8_t *from) {
-    const int16x4_t pairs = vreinterpret_s16_s8(vld1_s8(from));
-    return (neon_pairs){{vshr_n_s16(vshl_n_s16(pairs, 8), 8), vshr_n_s16(pairs, 8)}};
-}
-ALOHAC_INLINE vi32 neon_dot2(neon_pairs x, neon_pairs w, vi32 sum) {
-    return vmlal_s16(vmlal_s16(sum, x.val[0], w.val[0]), x.val[1], w.val[1]);
-}
-
-/* Four signed bytes a step. */
-ALOHAC_INLINE int8x16_t neon_splat_bytes(const int8_t *from) { return vreinterpretq_s8_s32(neon_splat_group(from)); }
 ALOHAC_INLINE int8x16_t neon_load_nibbles(const uint8_t *from) {
     const int8x8_t pairs = vreinterpret_s8_u8(vld1_u8(from));
     return vshrq_n_s8(vcombine_s8(vshl_n_s8(pairs, 4), pairs), 4);
 }
 
-ALOHAC_INLINE vi32 neon_dot4(int8x16_t x, int8x16_t w, vi32 sum) {
-#ifdef __ARM_FEATURE_DOTPROD
-    return vdotq_s32(sum, x, w);
-#else
-    const int32x4_t low = vpaddlq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(w)));
-    const int32x4_t high = vpaddlq_s16(vmull_s8(vget_high_s8(x), vget_high_s8(w)));
-    return vaddq_s32(sum, vaddq_s32(vuzpq_s32(low, high).val[0], vuzpq_s32(low, high).val[1]));
-#endif
+/* Four inputs a step, as 16-bit lanes, each of which multiplies a row of four weights. */
+typedef struct {
+    int16x8_t first, last;
+} neon_rows;
+
+ALOHAC_INLINE int16x4_t neon_inputs_i8(const int8_t *from) { return vget_low_s16(vmovl_s8(neon_four_bytes(from))); }
+ALOHAC_INLINE int16x4_t neon_inputs_u8(const uint8_t *from) {
+    return vreinterpret_s16_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_s8(neon_four_bytes(from)))));
 }
+
+ALOHAC_INLINE neon_rows neon_widened(int8x16_t x) { return (neon_rows){vmovl_s8(vget_low_s8(x)), vmovl_s8(vget_high_s8(x))}; }
+ALOHAC_INLINE neon_rows neon_load_i16(const int16_t *from) { return (neon_rows){vld1q_s16(from), vld1q_s16(from + 8)}; }
+ALOHAC_INLINE neon_rows neon_load_i8(const int8_t *from) { return neon_widened(vld1q_s8(from)); }
+ALOHAC_INLINE neon_rows neon_load_i4(const uint8_t *from) { return neon_widened(neon_load_nibbles(from)); }
+
+ALOHAC_INLINE vi32 neon_dot_lanes(int16x4_t x, neon_rows w, vi32 sum) {
+    sum = vmlal_lane_s16(vmlal_lane_s16(sum, vget_low_s16(w.first), x, 0), vget_high_s16(w.first), x, 1);
+    return vmlal_lane_s16(vmlal_lane_s16(sum, vget_low_s16(w.last), x, 2), vget_high_s16(w.last), x, 3);
+}
+
+#ifdef __ARM_FEATURE_DOTPROD
+ALOHAC_INLINE int8x16_t neon_splat_bytes(const int8_t *from) { return vreinterpretq_s8_s32(neon_splat_group(from)); }
+ALOHAC_INLINE vi32 neon_dot4(int8x16_t x, int8x16_t w, vi32 sum) { return vdotq_s32(sum, x, w); }
+#endif
 
 #endif

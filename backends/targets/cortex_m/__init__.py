@@ -55,7 +55,7 @@ HELIUM = InstructionSet(
             "vldrbq_s8",
             {8: "vldrbq_s8", 4: "helium_load_16_nibbles"},
             scalar_sums=6,
-            unroll=4,
+            unroll=8,
         ),
         Dot(
             "helium_dot8",
@@ -65,7 +65,7 @@ HELIUM = InstructionSet(
             "vldrbq_s16",
             {8: "vldrbq_s16", 4: "helium_load_8_nibbles"},
             scalar_sums=6,
-            unroll=4,
+            unroll=8,
         ),
         Dot(
             "helium_dot8",
@@ -75,7 +75,7 @@ HELIUM = InstructionSet(
             "vldrhq_s16",
             {16: "vldrhq_s16", 8: "vldrbq_s16"},
             scalar_sums=6,
-            unroll=4,
+            unroll=8,
         ),
     ),
 )
