@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 from alohac.backends.emit.code import ZERO, Index
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
-from alohac.backends.kernels.epilogue import Epilogue, accumulator, layer_limitation, overwritable_extras, start_sums
+from alohac.backends.kernels.dialects import Vectors
+from alohac.backends.kernels.epilogue import (
+    Epilogue,
+    StagedEpilogue,
+    accumulator,
+    layer_limitation,
+    overwritable_extras,
+    start_sums,
+)
 from alohac.backends.kernels.isa import Dot, GeneratedKernel, InstructionSet
 from alohac.backends.kernels.loops import Stream, steps
 from alohac.backends.kernels.products import Products
@@ -14,7 +22,7 @@ from alohac.backends.kernels.sweep import Geometry, Sweep, Tile
 from alohac.backends.kernels.tiling import matrix_tile
 from alohac.ir.graph import Node
 from alohac.ir.ops import Conv, Linear
-from alohac.ir.types import I16, is_narrow, round_up
+from alohac.ir.types import I16, I32, is_narrow, round_up
 
 _LEAST_REUSE = 5  # pixels that share unpacked weights, from which on unpacking them pays
 _MAX_UNPACKED_INPUTS = 1152
@@ -78,10 +86,22 @@ class ConvKernel(GeneratedKernel[Linear]):
         pixels, vectors = matrix_tile(self.isa, products, width, channels, inputs // products.depth)
         return products, pixels, vectors * products.lanes
 
+    def _stages_sums(self, node: Node, products: Products) -> bool:
+        """Sums in general registers go through scratch, so that vectors can finish them."""
+        is_small = node.inputs[1].type.nbytes <= self.cache_bytes // 2
+        return (
+            products.lanes < self.isa.lanes
+            and _groups(self.op(node)) == 1
+            and is_small
+            and self.isa.largest_tile[0] > 1
+        )
+
     def scratch_bytes(self, node: Node, rows: range) -> int:
-        if not any(dot.load_unpacked for dot in self.isa.dots):
+        if not any(dot.load_unpacked or dot.scalar_sums for dot in self.isa.dots):
             return 0
-        products, _, width = self._plan(node, rows)
+        products, pixels, width = self._plan(node, rows)
+        if self._stages_sums(node, products):
+            return pixels * node.output.shape[-1] * I32.itemsize
         return width * int(node.inputs[1].array[0].size) * I16.itemsize if products.unpacks else 0
 
     def write(self, f: Function) -> str:
@@ -95,11 +115,16 @@ class ConvKernel(GeneratedKernel[Linear]):
         f.table("weights", products.panels(weights, width))
         f.table("bias", products.padded(products.bias(bias, filters, op.zero_point).reshape(groups, channels)))
         sums = _Sums(f, products, sweep, geometry.inputs // groups, weights.shape[1])
-        epilogue = Epilogue(f, products.dialect, sweep, self.isa.single_issue)
-        outermost = products.unpacks or weights[0].nbytes > self.cache_bytes // 2
-        for tile in sweep.tiles(pixels, width, sums.begin_block if outermost else None):
+        if self._stages_sums(f.node, products):
+            staging = StagedEpilogue(f, Vectors(f.unit, self.isa), sweep)
+            tiles, finish = sweep.tiles(pixels, width, end_pixels=staging.finish), staging.store
+        else:
+            outermost = products.unpacks or weights[0].nbytes > self.cache_bytes // 2
+            tiles = sweep.tiles(pixels, width, sums.begin_block if outermost else None)
+            finish = Epilogue(f, products.dialect, sweep, self.isa.single_issue).store
+        for tile in tiles:
             sums.accumulate(tile)
-            epilogue.store(tile)
+            finish(tile)
         window = f"{geometry.vertical.taps}x{geometry.horizontal.taps}"
         return f"{window} window, in tiles of {pixels} pixels by {min(channels, width)} channels"
 
@@ -120,7 +145,9 @@ class _Sums:
         f.line(packed.declare_weights("packed", "weights", (group * self.padded_channels + channel) * inputs))
         streams = [packed.weight_stream("packed", ZERO, packed.depth)]
         f.line(f"{packed.operand_type} *to = (void *){f.scratch('unpacked', I16)};")
-        for ((pointer, index),) in steps(f, width * inputs // packed.depth, streams, packed.unroll * (4 if f.run.is_partial else 1)):
+        for ((pointer, index),) in steps(
+            f, width * inputs // packed.depth, streams, packed.unroll * (4 if f.run.is_partial else 1)
+        ):
             f.line(f"*to++ = {packed.load_weights(pointer, index)};")
 
     def accumulate(self, tile: Tile) -> None:

@@ -1,12 +1,16 @@
 """Finishes a tile of sums: applies the layer's fused expression, and stores."""
 
+from dataclasses import replace
+
 from alohac.backends.emit.code import ZERO, Index, address
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.dialects import Dialect, Vectors
+from alohac.backends.kernels.loops import blocks_of
 from alohac.backends.kernels.sweep import Sweep, Tile
 from alohac.ir.graph import Node, Value
 from alohac.ir.ops import Linear
+from alohac.ir.types import I32
 
 
 def _is_per_channel(extra: Value) -> bool:
@@ -80,3 +84,31 @@ class Epilogue:
                 ]
                 value = vectors.apply(node.op.then, [accumulator(pixel, vector), *extras], dtypes)
                 f.line(vectors.store(node.output.dtype, "out", index, value, count))
+
+
+class StagedEpilogue:
+    """Collects scalar sums in scratch until some pixels have all their channels, and finishes those as vectors."""
+
+    def __init__(self, f: Function, vectors: Vectors, sweep: Sweep) -> None:
+        self._f = f
+        self._vectors = vectors
+        self._channels = sweep.geometry.outputs
+        self._epilogue = Epilogue(f, vectors, sweep, pins=False)
+        f.scratch("sums", I32)
+
+    def store(self, tile: Tile) -> None:
+        self._f.line(f"int32_t *to = {address('sums', tile.channel)};")
+        for pixel in tile.pixels:
+            at = pixel * self._channels
+            self._f.row(
+                [f"to[{at + channel}] = {accumulator(pixel, channel)};" for channel in range(tile.blocks.width)]
+            )
+
+    def finish(self, tile: Tile) -> None:
+        for blocks in blocks_of(self._channels, self._vectors.lanes):
+            with self._f.loop("channel", blocks.starts) as channel:
+                loads = {
+                    p: self._vectors.load(I32, "sums", channel + p * self._channels, blocks.width) for p in tile.pixels
+                }
+                self._f.row([f"const vi32 {accumulator(pixel, 0)} = {load};" for pixel, load in loads.items()])
+                self._epilogue.store(replace(tile, blocks=blocks, channel=channel))

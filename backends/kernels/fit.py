@@ -13,7 +13,7 @@ from alohac.backends.kernels.isa import Dot, InstructionSet
 from alohac.ir.builder import Builder, replaced
 from alohac.ir.expr import X, cast, integer
 from alohac.ir.graph import Graph, Node, Value, constant
-from alohac.ir.ops import Conv, FixedRecurrent, Linear, Pad
+from alohac.ir.ops import Conv, FixedRecurrent, Gather, Linear, Pad
 from alohac.ir.rewrite import Rewriter, rewrite
 from alohac.ir.types import I32, Array, ceil_div, integer_range, is_narrow
 from alohac.passes.cleanup import share_common_subexpressions
@@ -48,6 +48,31 @@ def _filled(b: Builder, node: Node, op: Linear, x: Value, weights: Array) -> Val
     return b.apply(replace(op, filler=filler), x, constant(weights), *node.inputs[2:])
 
 
+def _stack_rows(b: Builder, node: Node, op: Conv, x: Value, dot: Dot) -> Node | None:
+    """Where a window's rows are far shorter than a step, the rows under it become channels of one row."""
+    weights = node.inputs[1].array
+    if weights.ndim != 4 or op.groups != 1:
+        return None
+    (down, across), (outputs, _, _, depth) = op.axes(x.shape, weights.shape), weights.shape
+    steps_apart = down.taps * ceil_div(across.taps * depth, dot.depth)
+    stacked_size = x.shape[0] * down.outputs * (across.size + across.before + across.after) * down.taps * depth
+    if (
+        across.dilation > 1
+        or steps_apart < 3 * ceil_div(weights[0].size, dot.depth)
+        or stacked_size > node.output.type.size
+    ):
+        return None
+    if any(op.pads):
+        x = b.apply(Pad((0, *op.pads[:2], 0), (0, *op.pads[2:], 0), op.zero_point), x)
+    rows = np.add.outer(np.arange(down.outputs) * down.stride, np.arange(down.taps) * down.dilation)
+    columns = b.transpose(b.apply(Gather(1), x, constant(rows, I32)), (0, 1, 3, 2, 4))
+    stacked = b.reshape(columns, (*columns.shape[:3], down.taps * depth))
+    filters = constant(weights.transpose(0, 2, 1, 3).reshape(outputs, 1, across.taps, -1))
+    return Node(
+        replace(op, strides=(1, across.stride), dilations=(), pads=()), [stacked, filters, *node.inputs[2:]], node.label
+    )
+
+
 def _fit_linear(isa: InstructionSet, node: Node, b: Rewriter) -> Value | None:
     op = node.op
     if not (isinstance(op, Linear) and is_narrow(node.inputs[0].dtype)) or layer_limitation(node) or is_depthwise(node):
@@ -59,6 +84,8 @@ def _fit_linear(isa: InstructionSet, node: Node, b: Rewriter) -> Value | None:
     row = math.prod(weights.shape[-2:] if isinstance(op, Conv) else weights.shape[-1:])
     dot = min(dots, key=lambda dot: (ceil_div(row, dot.depth), dot.depth))
     op, x = _converted(b, op, x, dot)
+    if isinstance(op, Conv) and (stacked := _stack_rows(b, node, op, x, dots[0])):
+        return _fit_linear(isa, stacked, b) or b.apply(stacked.op, *stacked.inputs)
     depth, groups = weights.shape[-1], op.groups if isinstance(op, Conv) else 1
     if isinstance(op, Conv):
         rank, across = x.type.rank - 2, op.axes(x.shape, weights.shape)[-1]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from alohac.backends.emit.code import Index, address
+from alohac.backends.emit.code import ZERO, Index, address
 from alohac.backends.emit.syntax import number
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernel import FunctionKernel
@@ -13,6 +13,7 @@ from alohac.ir.ops import Gather, Movement
 from alohac.ir.ops.movement import Copy
 from alohac.ir.verify import copies_are_in_place
 
+_LONG_ROW = 256
 _TILE = 16  # elements on a side of a transposed tile
 
 
@@ -34,15 +35,34 @@ class CopyKernel(FunctionKernel[Movement]):
             first_source = rows.start * copy.source_strides[1] if rows else 0
         sources = [f.reads(f"x{index}", value, first_source) for index, value in enumerate(node.inputs)]
         f.writes("y", result, f.first_of_run(result))
-        if op.background is not None and result.dtype.itemsize == 1:
-            f.line(f"memset(y, {int(op.background)}, {size});")
-        elif op.background is not None:
-            with f.loop("i", range(size), scoped=False) as index:
-                f.line(f"y[{index}] = {number(op.background, result.dtype)};")
+        if op.background is not None:
+            _fill(f, op.background, copies, size)
         for copy, skipped in zip(copies, in_place, strict=False):
             if not skipped or op.background is not None:
                 _copy(f, sources[copy.operand], copy)
         return op.name
+
+
+def _fill(f: Function, value: float, copies: list[Copy], size: int) -> None:
+    """Where a pad's rows are long, only the gaps between them are filled."""
+    dtype = f.node.output.dtype
+
+    def fill(start: Index, count: int) -> None:
+        if count and dtype.itemsize == 1:
+            f.line(f"memset({address('y', start)}, {int(value)}, {count});")
+        elif count:
+            with f.loop("i", range(count), scoped=False) as index:
+                f.line(f"y[{start + index}] = {number(value, dtype)};")
+
+    rows = [dimension for copy in copies for dimension in collapsed(copy.shape, [copy.target_strides])]
+    if len(rows) != 2 or rows[1].size < _LONG_ROW or rows[1].strides != (1,):
+        return fill(ZERO, size)
+    first, (apart,), length = copies[0].target_offset, rows[0].strides, rows[1].size
+    fill(ZERO, first)
+    with f.loop("row", range(rows[0].size - 1), scoped=False) as row:
+        fill(row * apart + (first + length), apart - length)
+    end = first + (rows[0].size - 1) * apart + length
+    return fill(Index(offset=end), size - end)
 
 
 def _copy(f: Function, x: str, copy: Copy) -> None:

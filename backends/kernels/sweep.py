@@ -119,9 +119,16 @@ class Sweep:
         self.first_result = f.first_of_run(f.node.output)
 
     def tiles(
-        self, pixels: int, channels: int, begin_block: Callable[[Index, Index, int], None] | None = None
+        self,
+        pixels: int,
+        channels: int,
+        begin_block: Callable[[Index, Index, int], None] | None = None,
+        end_pixels: Callable[[Tile], None] | None = None,
     ) -> Iterator[Tile]:
-        """With `begin_block`, channels are outermost, and it is given each block's group, first channel and width."""
+        """With `begin_block`, channels are outermost, and it is given each block's group, first channel and width.
+
+        Without, `end_pixels` is given the last tile of some pixels when all their channels are done.
+        """
         f, geometry = self._f, self.geometry
         channel_runs = blocks_of(geometry.outputs // self._groups, channels)
         column_runs = columns_of(geometry.horizontal, pixels)
@@ -139,7 +146,9 @@ class Sweep:
                                 continue
                             for blocks in channel_runs:
                                 with f.loop("channel", blocks.starts) as channel:
-                                    yield Tile(columns, blocks, group, row, column, channel)
+                                    yield (tile := Tile(columns, blocks, group, row, column, channel))
+                            if end_pixels:
+                                end_pixels(tile)
 
     @contextmanager
     def _rows(self) -> Iterator[Index]:
