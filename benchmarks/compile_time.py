@@ -49,7 +49,8 @@ def main():
         for path in [*arguments.models, *(Path(directory) / f"{name}.onnx" for name in built_in)]:
             for target in arguments.targets:
                 folder = Path(directory) / f"{path.stem}-{target}"
-                runs = measured(ALOHAC, path, "--target", target, "-o", folder), measured("make", "-C", folder)
+                compiled = min(measured(ALOHAC, path, "--target", target, "-o", folder) for _ in range(3))
+                runs = compiled, measured("make", "-C", folder)
                 cells = " | ".join(f"{seconds:.1f} | {peak:.0f}" for seconds, peak in runs)
                 print(f"| {path.stem} | {target} | {cells} |", flush=True)
 

@@ -1,5 +1,6 @@
 """The graph level: operators in SSA form over tensors of static shape."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -100,3 +101,13 @@ class Graph:
     @property
     def macs(self) -> int:
         return sum(node.macs for node in self.nodes)
+
+    def readers(self) -> defaultdict[Value, list[Node | None]]:
+        """The nodes that read each value, with None for an output of the graph."""
+        readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for value in node.inputs:
+                readers[value].append(node)
+        for port in self.outputs:
+            readers[port.value].append(None)
+        return readers

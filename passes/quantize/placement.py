@@ -46,12 +46,7 @@ class Placement:
         self._fuses_residuals = fuses_residuals
         self._position = {value: index for index, node in enumerate(graph.nodes) for value in node.outputs}
         self.layers = [node for node in graph.nodes if is_layer(node)]
-        self._readers: dict[Value, list[Node | None]] = defaultdict(list)
-        for node in graph.nodes:
-            for value in node.inputs:
-                self._readers[value].append(node)
-        for port in graph.outputs:
-            self._readers[port.value].append(None)
+        self._readers = graph.readers()
         self.layers_reading: dict[Value, list[Node]] = defaultdict(list)
         for layer in self.layers:
             self.layers_reading[self.source(layer.inputs[0])].append(layer)

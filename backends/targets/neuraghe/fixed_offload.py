@@ -1,7 +1,6 @@
 """Moves the convolutions of a quantized graph to the engine, with their ReLU and their pool."""
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,12 +59,7 @@ class _Offloader:
     def __init__(self, engine: Engine, graph: Graph) -> None:
         self._engine = engine
         self._jobs: dict[Value, tuple[_Job, str]] = {}
-        self._readers: dict[Value, list[Node | None]] = defaultdict(list)
-        for node in graph.nodes:
-            for value in node.inputs:
-                self._readers[value].append(node)
-        for port in graph.outputs:
-            self._readers[port.value].append(None)
+        self._readers = graph.readers()
 
     def _result_format(self, value: Value) -> Format | None:
         """The format in which the model holds the result, if the engine can give that, or else one with room."""
