@@ -15,6 +15,7 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file, or an .air file of IR.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that alohac compiled.")]
 Target = Annotated[str | None, typer.Option(metavar="NAME", help="What `alohac targets` lists.  [default: c]")]
+Arch = Annotated[str | None, typer.Option(metavar="FILE|PRESET", help="Replace the target's architecture file.")]
 Shape = Annotated[
     list[str] | None, typer.Option(metavar="NAME=1x3x224x224", help="Fix a dynamic input. May be repeated.")
 ]
@@ -83,7 +84,8 @@ def _compile(
         bool, typer.Option("--weights-blob", help="Keep the weights in a file, given at run time.")
     ] = False,
     export_qdq: Annotated[Path | None, typer.Option(metavar="OUT.onnx", help="Also write the quantized model.")] = None,
-    arch: Annotated[Path | None, typer.Option(metavar="FILE", help="Replace the target's architecture file.")] = None,
+    arch: Arch = None,
+    cores: Annotated[str | None, typer.Option(metavar="NAME,...", help="Use only these cores, and a CPU.")] = None,
     dump_ir: Annotated[bool, typer.Option("--dump-ir", help="Write the IR after every pass to DIR/ir.")] = False,
     reference_kernels: Annotated[
         bool, typer.Option("--reference-kernels", help="Use plain, slow loops, for comparison.")
@@ -109,6 +111,7 @@ def _compile(
         flash_limit=flash_limit,
         weights_blob=weights_blob,
         arch=arch,
+        cores=cores,
         dump_ir=dump_ir,
         reference_kernels=reference_kernels,
     )
@@ -199,19 +202,23 @@ def _inspect(model: Model, shape: Shape = None) -> None:
 @app.command("targets")
 def _targets(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Print its architecture file.")] = None,
+    arch: Annotated[str | None, typer.Option(metavar="PRESET", help="Print that preset of it instead.")] = None,
     schema: Annotated[bool, typer.Option("--schema", help="Print the JSON schema of architecture files.")] = False,
 ) -> None:
     """List the targets, or print one's architecture file to edit."""
     from alohac.backends.registry import all_targets, find_target
     from alohac.ir.architecture import json_schema
+    from alohac.ir.documents import read_text
+    from alohac.settings import architecture_path
     from alohac.summary import table
 
     if schema:
         print(json_schema(), end="")
     elif name:
-        print(find_target(name).architecture.read_text(), end="")
+        print(read_text(architecture_path(arch, name) if arch else find_target(name).architecture), end="")
     else:
-        print(table(("target", ""), [(entry.name, entry.summary) for entry in all_targets().values()]))
+        rows = [(entry.name, entry.summary, ", ".join(entry.presets)) for entry in all_targets().values()]
+        print(table(("target", "", "presets for --arch"), rows))
 
 
 def main(arguments: list[str] | None = None) -> None:

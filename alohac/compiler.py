@@ -1,6 +1,7 @@
 """A compile from start to end."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -66,6 +67,7 @@ def compile(
     flash_limit: int | str | None = None,
     weights_blob: bool = False,
     arch: str | Path | None = None,
+    cores: str | Sequence[str] | None = None,
     dump_ir: bool = False,
     reference_kernels: bool = False,
 ) -> Build:
@@ -74,6 +76,7 @@ def compile(
         target=target,
         name=name,
         arch=arch,
+        cores=cores,
         precision=precision,
         io=io,
         optimize=optimize,
@@ -98,7 +101,7 @@ def compile(
     with progress_bars(wanted is not None) as progress:
         if wanted and calibrate is not None:
             samples = load_data(calibrate, list(map(Input.of, module.graph.inputs)))
-            calibration = Calibration(samples, wanted, max_loss, progress)
+            calibration = Calibration(samples, wanted, backend.schemes[wanted], max_loss, progress)
         for step, result in run_passes(module, remaining_passes(module, backend, calibration), backend):
             module = result
             if step.name == QUANTIZE and is_quantized(module.graph):

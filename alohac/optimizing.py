@@ -1,17 +1,35 @@
 """Runs chosen passes: IR in, IR out."""
 
+import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from alohac import folder
 from alohac.ir.errors import InputError
 from alohac.ir.module import Module
+from alohac.ir.target import Pass
 from alohac.ir.text import weights
 from alohac.ir.text.printer import print_module
 from alohac.ir.verify import verify
-from alohac.passes.pipeline import pipeline, run_passes
+from alohac.passes.pipeline import graph_pass, pipeline, run_passes
+from alohac.passes.split import MAX_PARTS, SPLITS, merge_layers, split_layers
 from alohac.settings import backend_of, given_options, with_options
 from alohac.sources import Shapes, load_source
+
+
+def _named_pass(text: str, of_target: dict[str, Pass], target: str) -> Pass:
+    name, _, count = text.partition("=")
+    if name in SPLITS:
+        if not re.fullmatch("[0-9]{0,2}", count) or not 1 <= int(count or 2) <= MAX_PARTS:
+            raise InputError(f"--pass {name}=N takes from 1 to {MAX_PARTS} parts, not {count!r}")
+        return graph_pass(name, SPLITS[name][0], partial(split_layers, SPLITS[name][1], int(count or 2)))
+    known = of_target | {"merge-kernels": graph_pass("merge-kernels", "join layers that read one input", merge_layers)}
+    if text not in known:
+        listing = [f"{step.name}: {step.summary}" for step in known.values()]
+        listing += [f"{name}=N: {summary}" for name, (summary, _) in SPLITS.items()]
+        raise InputError("\n  ".join([f"there is no pass {text!r}; the target {target} has:", *listing]))
+    return known[text]
 
 
 def optimize(path: Path, names: Sequence[str], target: str | None, shapes: Shapes) -> Module:
@@ -19,11 +37,7 @@ def optimize(path: Path, names: Sequence[str], target: str | None, shapes: Shape
     backend = backend_of(module)
     verify(module, backend)
     known = {step.name: step for step in pipeline(backend)}
-    for name in names:
-        if name not in known:
-            listing = "".join(f"\n  {step.name}: {step.summary}" for step in known.values())
-            raise InputError(f"there is no pass {name!r}; the target {backend.name} has:{listing}")
-    for _, result in run_passes(module, [known[name] for name in names], backend):
+    for _, result in run_passes(module, [_named_pass(name, known, backend.name) for name in names], backend):
         module = result
     return module
 

@@ -1,7 +1,7 @@
 """The options of a compile that the IR records, so that a dump can be resumed and a project verified."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from alohac.backends.backend import Backend, KernelStyle
@@ -32,11 +32,21 @@ def _size(flag: str, size: int | str) -> int:
     return int(match[1]) << {None: 0, "k": 10, "m": 20}[match[2]]
 
 
+def architecture_path(arch: str | Path, target: str | None) -> Path:
+    """A preset of the target, or else a file."""
+    presets = find_target(target or DEFAULTS["target"]).presets
+    path = presets.get(str(arch).lower(), Path(arch))
+    if presets and not path.exists():
+        raise InputError(f"--arch {str(arch)!r} is no file, and the presets of {target} are {', '.join(presets)}")
+    return path
+
+
 def given_options(
     *,
     target: str | None = None,
     name: str | None = None,
     arch: str | Path | None = None,
+    cores: str | Sequence[str] | None = None,
     precision: str | None = None,
     io: str | None = None,
     optimize: str | None = None,
@@ -52,8 +62,10 @@ def given_options(
     if name is not None:
         options["name"] = name
     if arch is not None:
-        options["arch"] = read_text(Path(arch))
+        options["arch"] = read_text(architecture_path(arch, target))
         parse_architecture(options["arch"], str(arch))
+    if cores is not None:
+        options["cores"] = ",".join(name.strip() for name in (cores.split(",") if isinstance(cores, str) else cores))
     if precision is not None:
         options["precision"] = _one_of("precision", precision, ["float32", *SCHEMES])
     if io is not None:
@@ -76,7 +88,7 @@ def with_options(module: Module, given: dict[str, str], restart: bool = False) -
     """Passes that have run for one target run again for another."""
     stored = DEFAULTS | module.options
     if given.get("target", stored["target"]) != stored["target"]:
-        stored.pop("arch", None)
+        stored = {key: value for key, value in stored.items() if key not in ("arch", "cores")}
     options = stored | given
     check_name(options["name"])
     changed = [f"--{key}" for key in ("precision", "io") if options.get(key) != stored.get(key)] + [
@@ -98,10 +110,11 @@ def with_options(module: Module, given: dict[str, str], restart: bool = False) -
 def backend_of(module: Module) -> Backend:
     options = module.options
     entry = find_target(options["target"])
+    architecture = load_architecture(entry.architecture)
     if "arch" in options:
-        architecture = parse_architecture(options["arch"], "the architecture")
-    else:
-        architecture = load_architecture(entry.architecture)
+        architecture = parse_architecture(options["arch"], "the architecture").completed_by(architecture)
+    if "cores" in options:
+        architecture = architecture.with_cores(options["cores"].split(","))
     styles: dict[str | None, KernelStyle] = {"reference": "reference", "compact": "compact", "flash": "compact"}
     backend = entry.create(
         entry.name, architecture, styles.get(options.get("kernels", options.get("optimize")), "fast")
@@ -119,8 +132,8 @@ def calibrated_precision(backend: Backend, given: str | None, has_data: bool, ma
         return None
     if given == "float32":
         raise InputError("--calibrate quantizes, so it does not go with --precision float32")
-    if given and given not in backend.precisions:
-        raise InputError(f"the target {backend.name} takes --precision {', '.join(backend.precisions)}, not {given}")
+    if given and given not in backend.schemes:
+        raise InputError(f"the target {backend.name} takes --precision {', '.join(backend.schemes)}, not {given}")
     if max_loss is not None and not 1e-30 <= max_loss <= 1e30:
         raise InputError(f"--max-loss must be from 1e-30 to 1e30, not {max_loss}")
-    return given or backend.precisions[0]
+    return given or next(iter(backend.schemes))

@@ -1,6 +1,6 @@
 """A target, ready to compile for: what passes ask of it, and what it adds to a project."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,14 +12,13 @@ from alohac.backends.kernels.cpu import cpu_kernels
 from alohac.backends.kernels.fit import fit_layers
 from alohac.backends.kernels.isa import InstructionSet
 from alohac.backends.toolchain import Toolchain
-from alohac.ir.architecture import Architecture
-from alohac.ir.graph import Node
-from alohac.ir.schedule import ARENA
-from alohac.ir.target import Pass
-from alohac.ir.types import I8, U8
+from alohac.ir.architecture import Architecture, Core, Memory
+from alohac.ir.schedule import ARENA, Run
+from alohac.ir.target import FixedPointEngine, Pass
+from alohac.ir.types import I8, U8, DType
 from alohac.passes.pipeline import graph_pass
 from alohac.passes.quantize.integerize import integerize
-from alohac.passes.quantize.scheme import SCHEMES
+from alohac.passes.quantize.scheme import SCHEMES, Scheme
 
 _POINTER_BYTES = 8
 
@@ -35,20 +34,38 @@ class Platform:
     init: Sequence[str] = ()
     run_prologue: Sequence[str] = ()
     deinit: Sequence[str] = ()
-    generated_headers: dict[str, str] = field(default_factory=dict)
-    emulator: Sequence[str] = ()  # runtime sources that stand in for the vendor's library
-    emulator_header: str = ""
-    counters: dict[str, str] = field(default_factory=dict)  # of the emulator, as C expressions
+    runtime: Sequence[str] = ()  # further files of the runtime
+    files: Mapping[str, str] = field(default_factory=dict)  # generated, by their path in the project
+    emulator: Sequence[str] = ()  # the paths of the sources that stand in for the vendor's library
+    counters: Mapping[str, str] = field(default_factory=dict)  # by kind of core, the emulator's symbol
+    make: str = ""  # for the Makefile, after its variables and its first rule
+    cmake: str = ""
+
+
+def integer_passes(isa: InstructionSet, byte_types: Sequence[DType] = ()) -> list[Pass]:
+    """Where nothing asks for one type of byte, a tensor takes the type in which it needs no zero point."""
+    byte_types = byte_types or list(dict.fromkeys(dot.x for dot in isa.dots if dot.x.itemsize == 1)) or [I8, U8]
+    return [
+        graph_pass("integerize", "compute in integers between the conversions", partial(integerize, byte_types)),
+        graph_pass("fit-layers", "convert and pad inputs for the dot products", partial(fit_layers, isa)),
+    ]
+
+
+def styled(isa: InstructionSet, style: KernelStyle) -> InstructionSet | None:
+    return None if style == "reference" else isa.compact() if style == "compact" else isa
 
 
 class Backend:
     """A CPU. A platform with accelerators puts its own kernels and passes in front."""
 
-    precisions: Sequence[str] = tuple(SCHEMES)
+    schemes: Mapping[str, Scheme] = SCHEMES  # what --precision takes, the default first
     builds_natively = False  # by default, although it has a toolchain
     state_bytes = 0  # at the start of the arena
     takes_blob = False  # whether the caller gives the weights at run time
-    on_engine: Callable[[Node], bool] | None = None
+    threads = 1  # that share a large step on the CPU, through OpenMP
+    runs_in_epochs = False
+    fixed_point_engine: FixedPointEngine | None = None
+    splitting: Sequence[Pass] = ()
 
     def __init__(
         self,
@@ -63,28 +80,32 @@ class Backend:
         self.name = name
         self.architecture = architecture
         self.isa = isa
-        self.banks = {memory.name: memory.size for memory in architecture.linked_memories(read_only=False)}
+        self.banks = architecture.linked_memories(read_only=False)
         self.alignment = max(8, 4 * isa.lanes)
-        self.kernels: list[Kernel] = cpu_kernels(
-            architecture.cpu, None if style == "reference" else isa.compact() if style == "compact" else isa
-        )
-        # Where no dot product asks for unsigned bytes, a tensor takes the type in which it needs no zero point.
-        byte_types = list(dict.fromkeys(dot.x for dot in isa.dots if dot.x.itemsize == 1)) or [I8, U8]
-        self.lowering: list[Pass] = [
-            graph_pass("integerize", "compute in integers between the conversions", partial(integerize, byte_types)),
-            graph_pass("fit-layers", "convert and pad inputs for the dot products", partial(fit_layers, isa)),
-        ]
+        self.kernels: list[Kernel] = [*cpu_kernels(architecture.cpu, styled(isa, style))]
+        self.lowering = integer_passes(isa)
 
     def reserved_bytes(self, memory: str) -> int:
         """The platform's state comes first, and then the address of a blob."""
         return self.state_bytes + _POINTER_BYTES * self.takes_blob if memory == ARENA else 0
 
-    def kernel(self, name: str) -> Kernel:
-        return next(kernel for kernel in self.kernels if kernel.name == name)
+    def kernel(self, run: Run) -> Kernel:
+        return next(kernel for kernel in self.kernels if kernel.core == run.core and kernel.name == run.kernel)
 
-    def why_on_cpu(self, node: Node) -> str | None:
-        """Why an accelerator that is meant for such nodes does not run this one."""
+    def is_accelerated(self, run: Run) -> bool:
+        return any(core.name == run.core for core in self.architecture.accelerators)
+
+    def why_on_cpu(self, run: Run) -> str | None:
+        """Why a layer that no accelerator, or a lesser one, runs is not on the one that is meant for it."""
         return None
+
+    def switched(self, part: Core | Memory, on: bool) -> str:
+        """The statement that gates a core or a bank, if the platform's API has one."""
+        return ""
+
+    def at_operating_point(self, core: Core) -> str:
+        """The statement that sets the core's operating point, if the platform's API has one."""
+        return ""
 
     def platform(self, unit: Unit) -> Platform:
         """Called once, after every step has been emitted."""
@@ -101,6 +122,16 @@ class TargetEntry:
     summary: str
     architecture: Path
     create: Callable[[str, Architecture, KernelStyle], Backend]
+    presets: Mapping[str, Path] = field(default_factory=dict)  # the architecture files that `--arch` takes by name
+
+
+def platform_target(
+    name: str, summary: str, default: Path, create: Callable[[str, Architecture, KernelStyle], Backend]
+) -> TargetEntry:
+    """Every architecture file beside the default one is a preset."""
+    return TargetEntry(
+        name, summary, default, create, {path.stem: path for path in sorted(default.parent.glob("*.yaml"))}
+    )
 
 
 def cpu_target(

@@ -1,9 +1,9 @@
 """The record that holds when a kernel applies, what it needs, and its C."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function, Unit
@@ -19,11 +19,20 @@ OpT = TypeVar("OpT", bound=Op)
 class Kernel(ABC):
     """Implements `ir.target.Kernel`, and emits its runs."""
 
-    name: ClassVar[str]
     memory: ClassVar[str | None] = None
     streams: ClassVar[bool] = False
-    queue_depth: ClassVar[int] = 0
+    queue_depth: ClassVar[int] = 0  # the jobs of a queue run in order
     core: str
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    def cores(self, node: Node) -> Sequence[str]:
+        return (self.core,)
+
+    def is_worth_moving(self, node: Node) -> bool:
+        return True
 
     @abstractmethod
     def handles(self, op: Op) -> bool: ...
@@ -36,6 +45,10 @@ class Kernel(ABC):
 
     def overwritable(self, node: Node) -> Sequence[int]:
         return ()
+
+    def weight_bits(self, node: Node) -> int | None:
+        """Of each weight, if it is stored in a form of the kernel's own."""
+        return None
 
     @abstractmethod
     def emit(self, run: Run, unit: Unit) -> list[str]:
@@ -75,10 +88,39 @@ class FunctionKernel(Kernel, Generic[OpT]):
         """Writes the function's body, and returns a note on how it works."""
 
     def emit(self, run: Run, unit: Unit) -> list[str]:
-        f = Function(unit, run)
+        name, arguments = self.defined(Function(unit, run))
+        return [f"{name}({', '.join(arguments)});"]
+
+    def defined(self, f: Function) -> tuple[str, list[str]]:
+        """Writes the function, and returns its name and the run's arguments."""
         note = self.write(f)
-        types = f"{run.node.inputs[0].type} to {run.node.output.type}"
-        return [f.call(self.name, f"{types}: {note}" if note else types)]
+        types = f"{f.node.inputs[0].type} to {f.node.output.type}"
+        return f.define(self.name, f"{types}: {note}" if note else types)
+
+
+@dataclass(frozen=True)
+class RemoteKernel(Kernel):
+    """A function of the generator that another core runs."""
+
+    inner: FunctionKernel[Any]
+
+    @property
+    def name(self) -> str:
+        return self.inner.name
+
+    def handles(self, op: Op) -> bool:
+        return self.inner.handles(op)
+
+    def refusal(self, node: Node) -> str | None:
+        return self.inner.refusal(node)
+
+    def scratch_bytes(self, node: Node, rows: range) -> int:
+        return self.inner.scratch_bytes(node, rows)
+
+
+def first_broken(rules: Mapping[str, object], subject: str) -> str | None:
+    """`rules` says of each need whether it is met."""
+    return next((f"{subject} needs {rule}" for rule, holds in rules.items() if not holds), None)
 
 
 def unless_float32(node: Node) -> str | None:

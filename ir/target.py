@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from alohac.ir.architecture import Memory
 from alohac.ir.graph import Node
 from alohac.ir.module import Module
 from alohac.ir.op import Op
+from alohac.ir.schedule import Run
 
 
 class Kernel(Protocol):
@@ -20,11 +22,20 @@ class Kernel(Protocol):
 
     @property
     def memory(self) -> str | None:
-        """The only memory that the kernel can reach, if it cannot reach all."""
+        """The only memory that the kernel can reach, if it cannot reach all.
+
+        The arena here includes the banks that stand in for it, but not the caller's inputs and outputs.
+        """
 
     @property
     def queue_depth(self) -> int:
         """How many runs can be in flight; 0 if a run is complete when it returns."""
+
+    def cores(self, node: Node) -> Sequence[str]:
+        """Those that a run keeps busy: its own, and any that it is chained with."""
+
+    def is_worth_moving(self, node: Node) -> bool:
+        """Whether it pays to bring the operands from another core, and not only to go on with those that are here."""
 
     def handles(self, op: Op) -> bool:
         """Whether the kernel is meant for this kind of operator, so that its refusal is worth showing."""
@@ -51,6 +62,14 @@ class Pass:
     run: Callable[[Module, "Target"], Module]
 
 
+@dataclass(frozen=True)
+class FixedPointEngine:
+    """What calibration must know of an accelerator."""
+
+    takes: Callable[[Node], bool]  # a layer of the float graph
+    saturates_sums: bool = False  # whether partial sums are held in the result's format
+
+
 class Target(Protocol):
     @property
     def name(self) -> str: ...
@@ -64,16 +83,23 @@ class Target(Protocol):
         """Passes that turn the simplified graph into what the target's cores accept."""
 
     @property
-    def on_engine(self) -> Callable[[Node], bool] | None:
-        """If the target has a fixed-point engine, whether that will take a layer."""
+    def splitting(self) -> Sequence[Pass]:
+        """Passes that divide the fused graph's nodes among cores."""
+
+    @property
+    def fixed_point_engine(self) -> FixedPointEngine | None: ...
+
+    @property
+    def runs_in_epochs(self) -> bool:
+        """Whether jobs are only waited for all together."""
 
     @property
     def alignment(self) -> int:
         """Of every buffer, in bytes."""
 
     @property
-    def banks(self) -> dict[str, int]:
-        """The sizes of the memories that a CPU prefers to the arena, fastest first."""
+    def banks(self) -> Sequence[Memory]:
+        """The memories that are preferred to the arena, fastest first."""
 
     def reserved_bytes(self, memory: str) -> int:
         """The bytes at the start of `memory` that the target keeps for itself."""
@@ -83,5 +109,5 @@ def choose_kernel(target: Target, node: Node) -> Kernel | None:
     return next((kernel for kernel in target.kernels if kernel.refusal(node) is None), None)
 
 
-def kernel_named(target: Target, name: str) -> Kernel | None:
-    return next((kernel for kernel in target.kernels if kernel.name == name), None)
+def kernel_of(target: Target, run: Run) -> Kernel | None:
+    return next((kernel for kernel in target.kernels if kernel.core == run.core and kernel.name == run.kernel), None)

@@ -107,3 +107,11 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
+
+
+def even_parts(size: int, count: int, multiple: int = 1) -> list[range]:
+    """At most `count` ranges of nearly equal length that cover `range(size)`, each starting at a `multiple`."""
+    units = ceil_div(size, multiple)
+    count = min(count, units)
+    starts = [units * part // count * multiple for part in range(count)]
+    return list(map(range, starts, [*starts[1:], size]))

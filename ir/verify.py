@@ -1,7 +1,7 @@
 """The rules that hold between passes. Operand types are checked when a node is made."""
 
 import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from alohac.ir.errors import IRError, require
 from alohac.ir.graph import Graph, Node, Value
@@ -10,7 +10,7 @@ from alohac.ir.module import Module
 from alohac.ir.op import is_image
 from alohac.ir.ops import Linear, Movement, Pool
 from alohac.ir.schedule import ARENA, Buffer, Place, Run, Schedule
-from alohac.ir.target import Target, kernel_named
+from alohac.ir.target import Target, kernel_of
 
 
 def verify(module: Module, target: Target | None = None) -> None:
@@ -20,7 +20,8 @@ def verify(module: Module, target: Target | None = None) -> None:
         _verify_places(module.graph, module.schedule)
         _verify_order(module.graph, module.schedule)
         if target is not None:
-            _verify_kernels(module.schedule, target)
+            _verify_kernels(module.graph, module.schedule, target)
+            _verify_queues(module.schedule, target)
             if module.schedule.is_planned:
                 _verify_plan(module, target)
 
@@ -138,10 +139,12 @@ def _verify_order(graph: Graph, schedule: Schedule) -> None:
         require(port.value in ready, f"the steps do not complete the output {port.name!r}")
 
 
-def _verify_kernels(schedule: Schedule, target: Target) -> None:
+def _verify_kernels(graph: Graph, schedule: Schedule, target: Target) -> None:
+    callers = {schedule.places[port.value].buffer for port in graph.inputs + graph.outputs}
+    banks = {bank.name for bank in target.banks}
     for run in schedule.runs:
-        kernel = kernel_named(target, run.kernel)
-        if kernel is None or (kernel.core, kernel.queue_depth > 0) != (run.core, run.asynchronous):
+        kernel = kernel_of(target, run)
+        if kernel is None or (kernel.queue_depth > 0) != run.asynchronous:
             raise _fail(run.node, f"asks for kernel {run.kernel!r} on {run.core!r}, which {target.name} lacks")
         if reason := kernel.refusal(run.node):
             raise _fail(run.node, f"cannot use kernel {run.kernel!r}: {reason}")
@@ -155,15 +158,27 @@ def _verify_kernels(schedule: Schedule, target: Target) -> None:
                 run.node,
                 f"cannot run rows {run.rows.start} to {run.rows.stop} with kernel {run.kernel!r} in these buffers",
             )
-        if kernel.memory and any(buffer.memory != kernel.memory for buffer in schedule.touched_by(run)):
+        reached = {kernel.memory, *(banks if kernel.memory == ARENA else ())}
+        if kernel.memory and any(b.memory not in reached or b in callers for b in schedule.touched_by(run)):
             raise _fail(run.node, f"needs its operands in memory {kernel.memory!r}")
+
+
+def _verify_queues(schedule: Schedule, target: Target) -> None:
+    queued = Counter[str]()
+    for step in schedule.steps:
+        run = step if isinstance(step, Run) else step.run
+        if run.asynchronous and (kernel := kernel_of(target, run)):
+            for core in kernel.cores(run.node):
+                queued[core] += 1 if step is run else -1
+                if queued[core] > kernel.queue_depth:
+                    raise _fail(run.node, f"starts while {core!r} has no room for another job")
 
 
 def overwritable_buffers(
     run: Run, time: int, live: dict[Buffer, list[Extent]], schedule: Schedule, target: Target
 ) -> list[Buffer]:
     """The buffers that die at step `time`, and that its result, which is born there, may lie exactly on top of."""
-    kernel, node = kernel_named(target, run.kernel), run.node
+    kernel, node = kernel_of(target, run), run.node
     result = schedule.places[node.output].buffer
     is_born = [extent.first for extent in live[result]] == [time]
     if kernel is None or not is_born or run.is_partial or result.nbytes != node.output.type.nbytes:

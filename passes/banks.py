@@ -1,31 +1,67 @@
-"""Moves the most used buffers from the arena to faster memories."""
+"""Picks the most used buffers of the arena for faster memories."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from alohac.ir.liveness import extents
+from alohac.ir.architecture import Memory
+from alohac.ir.liveness import Extent
 from alohac.ir.module import Module
-from alohac.ir.schedule import ARENA, Buffer
+from alohac.ir.schedule import Buffer
 
 
-def hottest_that_fit(module: Module, size: int, alignment: int) -> Iterator[Buffer]:
-    """Arena buffers, most accesses per byte first, that are never together larger than `size`."""
-    schedule, graph = module.scheduled, module.graph
-    accesses = Counter[Buffer]()
-    for run in schedule.runs:
-        work = max(run.node.macs, run.node.output.type.size) * len(run.rows) // len(run.node.rows)
-        written = [schedule.places[value].buffer for value in run.node.outputs]
-        for buffer in schedule.touched_by(run):
-            accesses[buffer] += (
-                run.node.output.type.size * len(run.rows) // len(run.node.rows) if buffer in written else work
-            )
-    ports = {schedule.places[port.value].buffer for port in graph.inputs + graph.outputs}
-    live, used = extents(graph, schedule), np.zeros(len(schedule.steps) + 1, np.int64)
-    for buffer in sorted(accesses, key=lambda buffer: -accesses[buffer] / buffer.nbytes):
-        during = used[max(0, min(e.first for e in live[buffer])) : max(e.last for e in live[buffer]) + 1]
-        nbytes = buffer.nbytes + -buffer.nbytes % alignment
-        if buffer.memory == ARENA and buffer not in ports and during.max() + nbytes <= size:
-            during += nbytes
-            yield buffer
+@dataclass(eq=False)
+class Block:
+    """Buffers that take over from one another in place."""
+
+    buffers: list[Buffer]
+    nbytes: int
+    extents: list[Extent]
+
+    @property
+    def first(self) -> int:
+        return self.extents[0].first
+
+    @property
+    def last(self) -> int:
+        return self.extents[-1].last
+
+
+class Usage:
+    """How often a schedule touches each buffer, and from which cores."""
+
+    def __init__(self, module: Module) -> None:
+        self._graph = module.graph
+        self._schedule = module.scheduled
+
+    @cached_property
+    def _counts(self) -> tuple[Counter[Buffer], dict[Buffer, set[str]]]:
+        accesses, readers = Counter[Buffer](), defaultdict(set)
+        for run in self._schedule.runs:
+            node = run.node
+            written = [self._schedule.places[value].buffer for value in node.outputs]
+            for buffer in self._schedule.touched_by(run):
+                work = max(0 if buffer in written else node.macs, node.output.type.size)
+                accesses[buffer] += work * len(run.rows) // len(node.rows)
+                readers[buffer].update([run.core] * (buffer not in written))
+        return accesses, readers
+
+    def hottest_that_fit(self, blocks: Sequence[Block], bank: Memory) -> Iterator[Block]:
+        """Most accesses per byte first, and never together larger than the bank."""
+        (accesses, readers), graph = self._counts, self._graph
+        ports = {self._schedule.places[port.value].buffer for port in graph.inputs + graph.outputs}
+        movable = [
+            block
+            for block in blocks
+            if ports.isdisjoint(block.buffers)
+            and (not bank.local_to or all(readers[buffer] == {bank.local_to} for buffer in block.buffers))
+        ]
+        used = np.zeros(len(self._schedule.steps) + 1, np.int64)
+        for block in sorted(movable, key=lambda block: -sum(accesses[b] for b in block.buffers) / block.nbytes):
+            during = used[min(e.first for e in block.extents) : max(e.last for e in block.extents) + 1]
+            if during.max() + block.nbytes <= bank.size:
+                during += block.nbytes
+                yield block

@@ -10,7 +10,7 @@ from dataclasses import replace
 from alohac.ir.graph import Graph, Node, Value, constant
 from alohac.ir.ops import Conv, Dense, Reshape, Transpose
 from alohac.ir.ops.movement import inverse, permuted
-from alohac.ir.rewrite import Rewriter, made_by, rewrite
+from alohac.ir.rewrite import Rewriter, Rule, made_by, rewrite
 from alohac.ir.types import F32, Ints
 from alohac.passes.cleanup import share_common_subexpressions
 from alohac.passes.simplify import drop_identity, merge_reshapes, merge_transposes, moves_nothing
@@ -19,8 +19,9 @@ from alohac.passes.simplify import drop_identity, merge_reshapes, merge_transpos
 MAX_PLANAR_CHANNELS = 4
 
 
-def assign_layouts(graph: Graph) -> Graph:
-    graph = rewrite(graph, merge_transposes, _sink_transpose, _permute_dense_weights)
+def assign_layouts(graph: Graph, *more: Rule) -> Graph:
+    """`more` rules carry transposes through further operators."""
+    graph = rewrite(graph, merge_transposes, _sink_transpose, _permute_dense_weights, *more)
     graph = share_common_subexpressions(graph)  # branches may each have transposed the same tensor
     graph = rewrite(graph, _transpose_of_unit_axes)
     return rewrite(graph, drop_identity, merge_reshapes)

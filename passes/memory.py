@@ -2,41 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from alohac.ir.errors import InputError
-from alohac.ir.liveness import Extent, extents
+from alohac.ir.liveness import extents
 from alohac.ir.module import Module
-from alohac.ir.schedule import Buffer, Place, Run, Schedule, Wait
+from alohac.ir.schedule import ARENA, Buffer, Place, Run, Schedule, Wait
 from alohac.ir.target import Target
 from alohac.ir.types import round_up
 from alohac.ir.verify import overwritable_buffers
-from alohac.passes.banks import hottest_that_fit
+from alohac.passes.banks import Block, Usage
 
 _SPAN = 64  # steps per bucket: an extent is compared only with those near it in time
 
 
-@dataclass(eq=False)
-class _Block:
-    """Buffers that take over from one another in place."""
-
-    buffers: list[Buffer]
-    nbytes: int
-    extents: list[Extent]
-
-    @property
-    def first(self) -> int:
-        return self.extents[0].first
-
-    @property
-    def last(self) -> int:
-        return self.extents[-1].last
-
-
 # No order is best for every graph, so the planner tries each until one meets the lower bound.
-_ORDERS: tuple[Callable[[_Block], tuple[int, int]], ...] = (
+_ORDERS: tuple[Callable[[Block], tuple[int, int]], ...] = (
     lambda block: (-block.nbytes, block.first),
     lambda block: (-block.nbytes, -block.last),
     lambda block: (-block.nbytes * (block.last - block.first + 1), block.first),
@@ -49,24 +32,21 @@ _ORDERS: tuple[Callable[[_Block], tuple[int, int]], ...] = (
 def plan_memory(module: Module, target: Target) -> Module:
     if module.schedule is None:
         raise InputError("memory can only be planned after the pass `schedule`")
-    for name, size in target.banks.items():
-        chosen = list(hottest_that_fit(module, size, target.alignment))
+    blocks = _blocks(module, target)
+    usage = Usage(module)
+    for bank in target.banks:
+        chosen = list(usage.hottest_that_fit(blocks[ARENA], bank))
         # Gaps can make a plan larger than what is live at once; then the coldest buffer goes back.
-        while chosen:
-            moved = _with_buffers(module, {buffer: replace(buffer, memory=name) for buffer in chosen})
-            if _planned(moved, target).scheduled.memory_sizes()[name] <= size:
-                module = moved
-                break
+        while chosen and _size(_best_offsets(blocks[bank.name] + chosen, target.alignment)) > bank.size:
             chosen.pop()
-    return _planned(module, target)
-
-
-def _planned(module: Module, target: Target) -> Module:
+        blocks[bank.name] += chosen
+        moved = set(chosen)
+        blocks[ARENA] = [block for block in blocks[ARENA] if block not in moved]
     placed: dict[Buffer, Buffer] = {}
-    for memory, blocks in _blocks(module, target).items():
+    for memory, own in blocks.items():
         base = round_up(target.reserved_bytes(memory), target.alignment)
-        for block, offset in _best_offsets(blocks, target.alignment).items():
-            placed.update({buffer: replace(buffer, offset=base + offset) for buffer in block.buffers})
+        for block, offset in _best_offsets(own, target.alignment).items() if own else ():
+            placed.update({buffer: replace(buffer, memory=memory, offset=base + offset) for buffer in block.buffers})
     return _with_buffers(module, placed)
 
 
@@ -78,11 +58,9 @@ def _with_buffers(module: Module, new: dict[Buffer, Buffer]) -> Module:
     return replace(module, schedule=Schedule(steps, places))
 
 
-def _blocks(module: Module, target: Target) -> dict[str, list[_Block]]:
+def _blocks(module: Module, target: Target) -> dict[str, list[Block]]:
     schedule, live = module.scheduled, extents(module.graph, module.scheduled)
-    block_of = {
-        buffer: _Block([buffer], round_up(buffer.nbytes, target.alignment), own) for buffer, own in live.items()
-    }
+    block_of = {buffer: Block([buffer], round_up(buffer.nbytes, target.alignment), own) for buffer, own in live.items()}
     for time, step in enumerate(schedule.steps):
         if isinstance(step, Run) and (dying := overwritable_buffers(step, time, live, schedule, target)):
             result = schedule.places[step.node.output].buffer
@@ -95,7 +73,11 @@ def _blocks(module: Module, target: Target) -> dict[str, list[_Block]]:
     return by_memory
 
 
-def _best_offsets(blocks: list[_Block], alignment: int) -> dict[_Block, int]:
+def _size(offsets: dict[Block, int]) -> int:
+    return max(offset + block.nbytes for block, offset in offsets.items())
+
+
+def _best_offsets(blocks: list[Block], alignment: int) -> dict[Block, int]:
     change = np.zeros(max(extent.last for block in blocks for extent in block.extents) + 3, np.int64)
     for block in blocks:
         for extent in block.extents:
@@ -107,21 +89,21 @@ def _best_offsets(blocks: list[_Block], alignment: int) -> dict[_Block, int]:
     for order in _ORDERS:
         for ceiling in (0, lower_bound):
             offsets = _place(sorted(blocks, key=order), ceiling, alignment)
-            size = max(offset + block.nbytes for block, offset in offsets.items())
+            size = _size(offsets)
             if size == lower_bound:
                 return offsets
             plans.append((size, offsets))
     return min(plans, key=lambda plan: plan[0])[1]
 
 
-def _place(blocks: list[_Block], ceiling: int, alignment: int) -> dict[_Block, int]:
+def _place(blocks: list[Block], ceiling: int, alignment: int) -> dict[Block, int]:
     """Each block in turn takes the lowest offset at which none of its extents meets another.
 
     With a `ceiling`, a block that cannot have offset 0 goes right under the ceiling if that is free. Layers
     then alternate between the two ends, which leaves the space between them in one piece.
     """
     buckets: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
-    offsets: dict[_Block, int] = {}
+    offsets: dict[Block, int] = {}
     for block in blocks:
         near = [
             (own, [buckets[at] for at in range(own.first // _SPAN, own.last // _SPAN + 1)]) for own in block.extents

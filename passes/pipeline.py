@@ -34,8 +34,8 @@ _SIMPLIFICATION: tuple[tuple[str, str, Callable[[Graph], Graph]], ...] = (
     ("fuse-pads", "let convolutions and pools do their own padding", fuse.fuse_pads),
 )
 EARLY_STAGES = (IMPORTED, *(name for name, _, _ in _SIMPLIFICATION))  # before any is quantized
+_FUSION = Pass("fuse", "fuse elementwise operators into each other and into layers", _fuse)
 _SCHEDULING = (
-    Pass("fuse", "fuse elementwise operators into each other and into layers", _fuse),
     Pass("schedule", "choose kernels, views and waits", ram.schedule),
     Pass("plan-memory", "give every buffer its offset", memory.plan_memory),
 )
@@ -49,7 +49,8 @@ def simplified(graph: Graph) -> Graph:
 
 def pipeline(target: Target, calibration: Calibration | None = None) -> list[Pass]:
     marking = Pass(QUANTIZE, "mark the formats of tensors and weights", partial(quantize, calibration))
-    return [*(graph_pass(*entry) for entry in _SIMPLIFICATION), marking, *target.lowering, *_SCHEDULING]
+    simplification = [graph_pass(*entry) for entry in _SIMPLIFICATION]
+    return [*simplification, marking, *target.lowering, _FUSION, *target.splitting, *_SCHEDULING]
 
 
 def remaining_passes(module: Module, target: Target, calibration: Calibration | None = None) -> list[Pass]:

@@ -1,86 +1,80 @@
-"""Turns a graph into steps: chooses kernels, finds views, and waits for jobs as late as it can."""
+"""Turns a graph into steps: chooses cores, finds views, and waits for jobs as late as it can."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections import Counter, deque
 from dataclasses import replace
-from functools import partial
+from itertools import islice
 
-from alohac.ir.errors import InputError
 from alohac.ir.graph import Graph, Node, Port, Value
 from alohac.ir.module import Module
-from alohac.ir.ops import Movement, Reshape
-from alohac.ir.rewrite import Rewriter, rewrite
+from alohac.ir.ops import Movement
 from alohac.ir.schedule import ARENA, Buffer, Place, Run, Schedule, Wait
-from alohac.ir.target import Kernel, Target, choose_kernel
+from alohac.ir.target import Kernel, Target
 from alohac.ir.verify import copies_are_in_place
+from alohac.passes.binding import bind_kernels
+
+_LOOKAHEAD = 24  # nodes among which work is sought, instead of waiting for a job
+_CALLERS = "the caller's"  # inputs and outputs, which may lie anywhere
 
 
 def schedule(module: Module, target: Target) -> Module:
-    graph = _with_own_outputs(rewrite(module.graph, partial(_with_reachable_inputs, target)), target)
-    kernels = _choose_kernels(graph, target)
-    places = _Placer(graph, kernels).places()
-    steps: list[Run | Wait] = []
-    in_flight: deque[Run] = deque()
-    for node in graph.nodes:
-        if isinstance(node.op, Movement) and node.op.background is None and all(copies_are_in_place(node, places)):
-            continue
-        kernel = kernels[node]
-        read = {places[value].buffer for value in node.inputs if value in places}
-        while len(in_flight) >= kernel.queue_depth > 0 or any(
-            places[value].buffer in read for job in in_flight for value in job.node.outputs
+    graph, candidates = bind_kernels(module.graph, target)
+    places = _Placer(graph, {node: kernels[0] for node, kernels in candidates.items()}).places()
+    steps = _Steps(places, target.runs_in_epochs)
+    left, issued = deque(graph.nodes), set[Node | None]([None])
+    while left:
+        ready = (node for node in islice(left, _LOOKAHEAD) if all(x.producer in issued for x in node.inputs))
+        node = next((node for node in ready if steps.starts_at_once(node, candidates[node])), left[0])
+        left.remove(node)
+        issued.add(node)
+        if not (
+            isinstance(node.op, Movement) and node.op.background is None and all(copies_are_in_place(node, places))
         ):
-            steps.append(Wait(in_flight.popleft()))
+            steps.add(node, candidates[node])
+    return replace(module, graph=graph, schedule=Schedule(steps.finished(), places))
+
+
+class _Steps:
+    def __init__(self, places: dict[Value, Place], in_epochs: bool) -> None:
+        self._places = places
+        self._in_epochs = in_epochs
+        self._steps: list[Run | Wait] = []
+        self._in_flight: deque[tuple[Run, Kernel]] = deque()
+        self._queued = Counter[str]()
+
+    def _wait(self, count: int) -> None:
+        """For the oldest jobs."""
+        for _ in range(len(self._in_flight) if count and self._in_epochs else count):
+            run, kernel = self._in_flight.popleft()
+            self._queued.subtract(kernel.cores(run.node))
+            self._steps.append(Wait(run))
+
+    def _has_room(self, kernel: Kernel, node: Node) -> bool:
+        return not kernel.queue_depth or all(self._queued[core] < kernel.queue_depth for core in kernel.cores(node))
+
+    def _jobs_before(self, node: Node) -> int:
+        """How many of the oldest jobs must end before its operands are complete."""
+        read = {self._places[value].buffer for value in node.inputs if value in self._places}
+        writes = [any(self._places[y].buffer in read for y in run.node.outputs) for run, _ in self._in_flight]
+        return max((number for number, is_needed in enumerate(writes, 1) if is_needed), default=0)
+
+    def starts_at_once(self, node: Node, kernels: list[Kernel]) -> bool:
+        return not self._jobs_before(node) and any(self._has_room(kernel, node) for kernel in kernels)
+
+    def add(self, node: Node, kernels: list[Kernel]) -> None:
+        """On the first of the kernels' cores that is free."""
+        self._wait(self._jobs_before(node))
+        while not (kernel := next((kernel for kernel in kernels if self._has_room(kernel, node)), None)):
+            self._wait(1)
         nbytes = kernel.scratch_bytes(node, node.rows)
         scratch = Buffer(nbytes, kernel.memory or ARENA) if nbytes else None
-        steps.append(run := Run(node, kernel.name, kernel.core, node.rows, scratch, kernel.queue_depth > 0))
+        self._steps.append(run := Run(node, kernel.name, kernel.core, node.rows, scratch, kernel.queue_depth > 0))
         if run.asynchronous:
-            in_flight.append(run)
-    steps += map(Wait, in_flight)
-    return replace(module, graph=graph, schedule=Schedule(tuple(steps), places))
+            self._in_flight.append((run, kernel))
+            self._queued.update(kernel.cores(node))
 
-
-def _with_reachable_inputs(target: Target, node: Node, b: Rewriter) -> Sequence[Value] | None:
-    """A kernel that reaches only its own memory gets a copy of the caller's tensors."""
-    given = [value.producer is None and not value.is_constant for value in node.inputs]
-    if not (any(given) and (kernel := choose_kernel(target, node)) and kernel.memory):
-        return None
-    return b.emit(
-        node.op, *(b.apply(Reshape(x.shape), x) if copied else x for x, copied in zip(node.inputs, given, strict=True))
-    )
-
-
-def _with_own_outputs(graph: Graph, target: Target) -> Graph:
-    """The caller gives every output its own storage, so one that cannot be computed there is copied."""
-    nodes, outputs, taken = list(graph.nodes), [], set()
-    for port in graph.outputs:
-        value = port.value
-        kernel = value.producer and choose_kernel(target, value.producer)
-        if value.producer is None or value in taken or (kernel and kernel.memory):
-            nodes.append(Node(Reshape(value.shape), [value], port.name))
-            value = nodes[-1].output
-        taken.add(value)
-        outputs.append(replace(port, value=value))
-    return Graph(graph.inputs, tuple(nodes), tuple(outputs))
-
-
-def _choose_kernels(graph: Graph, target: Target) -> dict[Node, Kernel]:
-    kernels, refused = {}, []
-    for port in graph.inputs:
-        if not port.value.type.size:
-            refused.append(f"input {port.name!r}: it is empty ({port.value.type})")
-    for node in graph.nodes:
-        if empty := [value.type for value in (*node.inputs, *node.outputs) if not value.type.size]:
-            refused.append(f"{node.op.name} {node.label!r}: it has an empty tensor ({empty[0]})")
-        elif kernel := choose_kernel(target, node):
-            kernels[node] = kernel
-        else:
-            # The last kernel is the most general one, so its reason is the telling one.
-            reasons = [kernel.refusal(node) for kernel in target.kernels if kernel.handles(node.op)]
-            refused.append(f"{node.op.name} {node.label!r}: {reasons[-1] if reasons else 'it has no kernel'}")
-    if refused:
-        more = [f"and {len(refused) - 10} more"] if len(refused) > 10 else []
-        raise InputError("\n  ".join([f"target {target.name} cannot compute:", *refused[:10], *more]))
-    return kernels
+    def finished(self) -> tuple[Run | Wait, ...]:
+        self._wait(len(self._in_flight))
+        return tuple(self._steps)
 
 
 class _Placer:
@@ -94,7 +88,7 @@ class _Placer:
         self._parent: dict[Value, tuple[Value, int]] = {}
         ports: tuple[Port, ...] = (*graph.inputs, *graph.outputs)
         self._ports = {port.value for port in ports}  # roots whose tree holds an input or an output
-        self._memory = dict.fromkeys(self._ports, ARENA)
+        self._memory = dict.fromkeys(self._ports, _CALLERS)
         for node, kernel in kernels.items():
             for value in (*node.inputs, *node.outputs):
                 if kernel.memory and not value.is_constant:
@@ -142,6 +136,8 @@ class _Placer:
         for value in [port.value for port in self._graph.inputs] + results:
             root, offset = self._root(value)
             if root not in buffers:
-                buffers[root] = Buffer(root.type.nbytes, self._memory.get(root, ARENA))
+                buffers[root] = Buffer(
+                    root.type.nbytes, ARENA if root in self._ports else self._memory.get(root, ARENA)
+                )
             places[value] = Place(buffers[root], offset)
         return places

@@ -14,7 +14,7 @@ from alohac.ir.graph import Node, Value
 from alohac.ir.liveness import extents
 from alohac.ir.module import Module
 from alohac.ir.schedule import Buffer, Place, Run, Schedule, Wait
-from alohac.ir.target import Target, kernel_named
+from alohac.ir.target import Target, kernel_of
 from alohac.ir.verify import overwritable_buffers
 
 _MAX_CHAIN = 14
@@ -68,7 +68,7 @@ class Streamer:
         return leading[1] if not shapes and rank == 4 and leading[0] == 1 and nbytes == buffer.nbytes else 0
 
     def _streams(self, run: Run) -> bool:
-        node, kernel = run.node, kernel_named(self._target, run.kernel)
+        node, kernel = run.node, kernel_of(self._target, run)
         values = [x for x in (*node.inputs, *node.outputs[: not node.op.accumulates]) if not x.is_constant]
         return bool(kernel and kernel.streams and node.streams and all(self._height(self._buffer(x)) for x in values))
 
@@ -80,7 +80,7 @@ class Streamer:
         ]
 
     def _scratch(self, time: int, rows: range) -> int:
-        kernel = kernel_named(self._target, self._run(time).kernel)
+        kernel = kernel_of(self._target, self._run(time))
         return kernel.scratch_bytes(self._run(time).node, rows) if kernel else 0
 
     def _chains_from(self, start: int) -> Iterator[_Chain]:

@@ -11,7 +11,7 @@ _INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 @cache
 def _paths() -> dict[str, Path]:
     """File names are unique, because a project keeps its runtime in one folder."""
-    return {path.name: path for path in Path(__file__).parent.rglob("*") if path.suffix in (".c", ".h", ".ld")}
+    return {path.name: path for path in Path(__file__).parent.rglob("*") if path.suffix in (".c", ".cpp", ".h", ".ld")}
 
 
 def exists(name: str) -> bool:

@@ -23,6 +23,14 @@
 #define ALOHAC_ALIGNED(bytes) /* alignment only affects speed */
 #endif
 
+/* Shares the loop that follows among threads, if the project is built with OpenMP. */
+#ifdef _OPENMP
+#define ALOHAC_PRAGMA(words) _Pragma(#words)
+#define ALOHAC_PARALLEL(threads) ALOHAC_PRAGMA(omp parallel for num_threads(threads))
+#else
+#define ALOHAC_PARALLEL(threads)
+#endif
+
 #if defined(__GNUC__) && !defined(_WIN32)
 #define ALOHAC_INTERNAL __attribute__((visibility("hidden")))
 #else

@@ -1,6 +1,8 @@
 """A writer of indented C, and the index arithmetic that it prints."""
 
-from collections.abc import Iterator
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -47,6 +49,43 @@ def address(pointer: str, index: Index) -> str:
     return pointer if index == ZERO else f"&{pointer}[{index}]"
 
 
+def _wrapped_line(line: str) -> str:
+    if len(line) <= LINE_LENGTH or "/*" in line:
+        return line
+    indent = line[: len(line) - len(line.lstrip())] + 2 * INDENT
+    unbreakable = re.sub(r"(?<!,) |(?<=AT\().*?\)|\{[^{}.]{0,30}\}", lambda match: match[0].replace(" ", "\0"), line)
+    return textwrap.fill(unbreakable, LINE_LENGTH, subsequent_indent=indent, break_long_words=False).replace("\0", " ")
+
+
+def wrapped(text: str) -> str:
+    """Breaks long declarations and calls after their commas."""
+    return "\n".join(map(_wrapped_line, text.split("\n")))
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [INDENT + line for line in lines]
+
+
+def braced(lines: Iterable[str]) -> list[str]:
+    return ["{", *indented(lines), "}"]
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"{{{', '.join(map(_spelled, value))}}}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def initializer(fields: Mapping[str, object]) -> str:
+    """A designated initializer, without the fields that are zero. A tuple is an array."""
+    return f"{{{', '.join(f'.{name} = {_spelled(value)}' for name, value in fields.items() if value) or 0}}}"
+
+
+def config_header(subject: str, macros: Mapping[str, object]) -> str:
+    lines = [f"/* {subject} that this project was compiled for. */"]
+    return "\n".join([*lines, *(f"#define {name} {_spelled(value)}" for name, value in macros.items()), ""])
+
+
 class Code:
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -88,3 +127,15 @@ class Code:
                 yield Index(offset=values.start)
         else:
             yield Index(offset=values.start)
+
+    @contextmanager
+    def shared_loop(
+        self, name: str, values: range, scoped: bool = True, bounds: tuple[str, str] | None = None
+    ) -> Iterator[Index]:
+        """A loop whose rounds are independent, so that threads may share them. `bounds` name its ends."""
+        if bounds is None:
+            with self.loop(name, values, scoped) as index:
+                yield index
+        else:
+            with self.block(f"for (int {name} = {bounds[0]}; {name} < {bounds[1]}; {name}++)"):
+                yield Index.of(name)

@@ -1,5 +1,6 @@
 """The facts about a compiled model that `manifest.json` gives."""
 
+from collections import Counter
 from typing import Any, TypeAlias
 
 from alohac.backends.backend import Backend
@@ -42,13 +43,13 @@ def computes_in_float(node: Node) -> bool:
     return not all(converts(term) for term in expr.walk() if isinstance(term, Call) and term.infer(dtypes).kind == "f")
 
 
-def _weights(node: Node) -> dict[str, int]:
+def _weights(node: Node, stored_bits: int | None) -> dict[str, int]:
     if not (node.macs and node.inputs[1].is_constant):
         return {}
     weights = node.inputs[1].array
     most = narrowed(weights[..., node.inputs[0].shape[-1] :]) if isinstance(node.op, Recurrent) else weights
     is_four_bit = isinstance(node.op, Linear) and node.op.four_bit and node.inputs[0].dtype.itemsize == 1
-    return {"weights": weights.size, "weight_bits": 4 if is_four_bit else 8 * most.itemsize}
+    return {"weights": weights.size, "weight_bits": stored_bits or (4 if is_four_bit else 8 * most.itemsize)}
 
 
 def _port(port: Port, program: Program) -> dict[str, Any]:
@@ -68,18 +69,18 @@ def _port(port: Port, program: Program) -> dict[str, Any]:
 
 
 def _step(run: Run, backend: Backend) -> dict[str, Any]:
-    node, reason = run.node, backend.why_on_cpu(run.node)
+    node, reason = run.node, backend.why_on_cpu(run) if run.node.macs else None
     return {
         "name": node.label,
         "op": node.op.name,
         "kernel": run.kernel,
         "core": run.core,
-        "accelerated": any(c.name == run.core and c.kind == "accelerator" for c in backend.architecture.cores),
+        "accelerated": backend.is_accelerated(run),
         "precision": precision(node),
         "macs": node.macs,
         "shape": node.output.shape,
         "float": computes_in_float(node),
-        **_weights(node),
+        **_weights(node, backend.kernel(run).weight_bits(node)),
         **({"cpu_reason": reason} if reason else {}),
     }
 
@@ -88,11 +89,8 @@ def make_manifest(program: Program, backend: Backend) -> Manifest:
     unit = program.unit
     graph, schedule = unit.module.graph, unit.module.scheduled
     tools = None if backend.builds_natively else backend.toolchain
-    memories = {
-        name: size + unit.staged_bytes[name]
-        for name, size in schedule.memory_sizes().items()
-        if name not in backend.banks
-    }
+    used = Counter(schedule.memory_sizes()) + unit.staged_bytes
+    memories = {name: size for name, size in used.items() if name not in program.section_bytes}
     return {
         "format": FORMAT_VERSION,
         "generator": "alohac",
@@ -130,4 +128,6 @@ def check_limits(manifest: Manifest, backend: Backend) -> None:
             needs.append(("the accelerator's data needs", nbytes, f"memory {name}", memory.size))
     for what, nbytes, field, limit in needs:
         if limit is not None and nbytes > limit:
-            raise ConstraintError(f"{what} {nbytes:,} bytes, but {field} of {architecture.name!r} is {limit:,}")
+            raise ConstraintError(
+                f"{what} {nbytes:,} bytes, {nbytes - limit:,} too many: {field} of {architecture.name!r} is {limit:,}"
+            )

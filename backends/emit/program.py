@@ -1,9 +1,11 @@
 """Walks a schedule, and lets each kernel emit its runs."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from alohac.backends.backend import Backend, Platform
+from alohac.backends.emit.power import plan_power
 from alohac.backends.emit.syntax import quoted
 from alohac.backends.emit.unit import Unit
 from alohac.ir.graph import Value
@@ -38,27 +40,59 @@ def traced_parts(schedule: Schedule) -> list[tuple[Value, int]]:
     return [(value, count) for step in schedule.steps for value, _, count in _finished_by(step)]
 
 
-def emit_program(name: str, module: Module, backend: Backend) -> Program:
-    unit, steps = Unit(name, module, backend.alignment), []
-    numbers = {node: number for number, node in enumerate(module.scheduled.nodes)}
-    for step in module.scheduled.steps:
+def _implied_waits(schedule: Schedule, backend: Backend) -> tuple[set[int], dict[int, Run]]:
+    """A queue runs in order, so a wait that is followed only by its own jobs can be put off.
+
+    Returns the times of those waits, and the job that must be waited for after all before the step at a time.
+    """
+    implied, caught_up = set[int](), dict[int, Run]()
+    put_off: list[Run] = []
+    queued = Counter[str]()
+    steps = schedule.steps
+    for time, step in enumerate(steps):
         run = step if isinstance(step, Run) else step.run
-        node, kernel, number = run.node, backend.kernel(run.kernel), numbers[run.node]
+        depth = backend.kernel(run).queue_depth
+        if put_off and (run.core != put_off[-1].core or not depth or queued[run.core] + len(put_off) >= depth):
+            caught_up[time] = put_off[-1]
+            put_off = []
+        queued[run.core] += run.asynchronous if step is run else -1
         if step is not run:
-            lines = [f"/* wait for {number} */", *kernel.emit_wait(run, unit)]
+            later = next((steps[t] for t in range(time, len(steps)) if isinstance(steps[t], Run)), None)
+            goes_on = depth > 1 and isinstance(later, Run) and later.core == run.core and later.asynchronous
+            implied.update([time] * goes_on)
+            put_off = [*put_off, run] if goes_on else []
+    return implied, caught_up
+
+
+def emit_program(name: str, module: Module, backend: Backend) -> Program:
+    unit, steps = Unit(name, module, backend.alignment, backend.threads), []
+    numbers = {node: number for number, node in enumerate(module.scheduled.nodes)}
+    (implied, caught_up), power = _implied_waits(module.scheduled, backend), plan_power(module, backend)
+
+    def wait_for(run: Run) -> list[str]:
+        lines = backend.kernel(run).emit_wait(run, unit)
+        return lines if backend.runs_in_epochs else [f"/* wait for {numbers[run.node]} */", *lines]
+
+    for time, step in enumerate(module.scheduled.steps):
+        run = step if isinstance(step, Run) else step.run
+        node, kernel, number = run.node, backend.kernel(run), numbers[run.node]
+        lines = [*(wait_for(caught_up[time]) if time in caught_up else ()), *power.before[time]]
+        if time in implied:
+            lines += [f"IF_TRACED({line})" for line in kernel.emit_wait(run, unit)]
+        elif step is not run:
+            lines += wait_for(run)
         elif run.rows.start:
-            lines = [f"/* {number}, from row {run.rows.start} */", *kernel.emit(run, unit)]
+            lines += [f"/* {number}, from row {run.rows.start} */", *kernel.emit(run, unit)]
         else:
-            lines = [
-                f"/* {number}: {node.op.name} {quoted(node.label)} -> {node.output.type} */",
-                *kernel.emit(run, unit),
-            ]
+            lines.append(f"/* {number}: {node.op.name} {quoted(node.label)} -> {node.output.type} */")
+            lines += kernel.emit(run, unit)
         for value, first, count in _finished_by(step):
             lines.append(f"TRACE({number}, {unit.pointer(value, first)}, {count * value.dtype.itemsize});")
-        steps.append(lines)
+        steps.append(lines + power.after[time])
     if backend.takes_blob:
         unit.constants.move_to_blob()
     sizes = module.scheduled.memory_sizes()
-    sections = {name: sizes[name] for name in backend.banks if name in sizes}
+    sections = {bank.name: sizes[bank.name] for bank in backend.banks if bank.name in sizes}
     sections |= unit.constants.spread_over(backend.architecture.linked_memories(read_only=True))
-    return Program(unit, steps, backend.platform(unit), sections)
+    platform = backend.platform(unit)
+    return Program(unit, steps, replace(platform, init=[*platform.init, *power.init]), sections)

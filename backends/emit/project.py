@@ -1,7 +1,6 @@
 """Renders the files of a C project."""
 
 import re
-import textwrap
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,7 +10,7 @@ import jinja2
 
 from alohac import runtime_c
 from alohac.backends.backend import Backend
-from alohac.backends.emit.code import INDENT, LINE_LENGTH
+from alohac.backends.emit.code import wrapped
 from alohac.backends.emit.constants import ConstantPool
 from alohac.backends.emit.golden import make_golden
 from alohac.backends.emit.manifest import Manifest, check_limits, make_manifest
@@ -44,16 +43,6 @@ def check_name(name: str) -> None:
         raise InputError(f"--name {name!r} is taken by a C header or library; choose another")
 
 
-def _wrapped(line: str) -> str:
-    """Breaks a long declaration or call after its commas."""
-    if len(line) <= LINE_LENGTH or "/*" in line:
-        return line
-    indent = line[: len(line) - len(line.lstrip())] + 2 * INDENT
-    unbreakable = re.sub(r"(?<!,) |(?<=AT\().*?\)", lambda match: match[0].replace(" ", "\0"), line)
-    wrapped = textwrap.fill(unbreakable, LINE_LENGTH, subsequent_indent=indent, break_long_words=False)
-    return wrapped.replace("\0", " ")
-
-
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -63,7 +52,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["wrapped"] = lambda text: "\n".join(map(_wrapped, text.split("\n")))
+    environment.filters["wrapped"] = wrapped
     return environment
 
 
@@ -111,8 +100,8 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
     weights, weights_file = unit.constants.definitions(f"{name.upper()}_WEIGHTS_FILE")
     blob = unit.constants.blob
     golden_tables, golden_file = golden.definitions("GOLDEN_FILE")
-    runtime = runtime_c.with_includes(["alohac.h", *unit.headers, *platform.headers, *platform.emulator])
-    runtime.update(platform.generated_headers)
+    sources = [path.removeprefix("runtime/") for path in platform.emulator if path not in platform.files]
+    runtime = runtime_c.with_includes(["alohac.h", *unit.headers, *platform.headers, *platform.runtime, *sources])
     context = {
         "name": name,
         "NAME": name.upper(),
@@ -133,7 +122,7 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
         "golden_tables": golden_tables,
         "embeds_golden": bool(golden_file),
     }
-    texts = {f"runtime/{file}": text for file, text in runtime.items()}
+    texts = {f"runtime/{file}": text for file, text in runtime.items()} | dict(platform.files)
     system = backend.toolchain.test_files if backend.toolchain else ["hosted.c"]
     texts |= {f"test/{file}": runtime_c.read(file) for file in ("harness.h", "selftest.c", "runner.c", *system)}
     for template in _templates().list_templates():

@@ -2,16 +2,21 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
-from alohac.backends.emit.code import Code
+from alohac.backends.emit.code import Code, Index
 from alohac.backends.emit.constants import ConstantPool
 from alohac.backends.emit.syntax import C_TYPES, identifier_part, quoted
 from alohac.ir.errors import InputError
 from alohac.ir.graph import Port, Value
 from alohac.ir.module import Module
 from alohac.ir.schedule import ARENA, Buffer, Place, Run
-from alohac.ir.types import Array, DType
+from alohac.ir.types import Array, DType, round_up
+
+_LEAST_SHARED_WORK = 30_000  # operations, below which waking a thread costs more than it saves
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,10 @@ def parameter_names(kind: str, ports: tuple[Port, ...]) -> list[str]:
 
 
 class Unit:
-    def __init__(self, name: str, module: Module, alignment: int) -> None:
+    def __init__(self, name: str, module: Module, alignment: int, threads: int = 1) -> None:
         self.name = name
+        self.alignment = alignment
+        self.threads = threads
         self.module = module
         self.constants = ConstantPool(name, alignment)
         self.headers: dict[str, None] = {}  # of the runtime, which the kernels include
@@ -47,6 +54,7 @@ class Unit:
         # By memory, the tables that `model_init` copies there, with their offsets and sizes.
         self.staged: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
         self.staged_bytes: Counter[str] = Counter()
+        self.collected: dict[str, list[Any]] = defaultdict(list)  # what a target's kernels leave for its `platform`
         jobs = [run for run in module.scheduled.runs if run.asynchronous]
         self.job_numbers = {run: number for number, run in enumerate(jobs)}
         self._kernels: dict[tuple[str, str], Definition] = {}
@@ -65,11 +73,14 @@ class Unit:
     def helpers(self) -> list[Definition]:
         return list(self._helpers.values())
 
+    def table(self, stem: str, array: Array, note: str, reads: int = 1) -> str:
+        """Where kernels find a constant."""
+        return self.constants.add(stem, array, note, reads)
+
     def pointer(self, value: Value, offset: int = 0) -> str:
         """Where `model_run` finds the element `offset` of a value."""
         if value.is_constant:
-            label = f"{value.type} constant"
-            return _advanced(self.constants.add("constant", value.array, label), offset)
+            return _advanced(self.table("constant", value.array, f"{value.type} constant"), offset)
         place = self.module.scheduled.places[value]
         if place.buffer.ring:
             offset %= place.buffer.nbytes // value.dtype.itemsize
@@ -92,8 +103,13 @@ class Unit:
         symbol = self.constants.add("weights", array, note)
         if symbol not in self.staged[memory]:
             self.staged[memory][symbol] = self.staged_bytes[memory], array.nbytes
-            self.staged_bytes[memory] += array.nbytes
+            self.staged_bytes[memory] += round_up(array.nbytes, self.alignment)
         return self.staged[memory][symbol][0]
+
+    def staging(self, memory: str, statement: str) -> list[str]:
+        """For `model_init`: `statement` with the `{offset}`, `{table}` and `{bytes}` of each staged table."""
+        tables = self.staged[memory].items()
+        return [statement.format(offset=offset, table=table, bytes=nbytes) for table, (offset, nbytes) in tables]
 
     def define_kernel(self, stem: str, parameters: str, body: str, comment: str) -> str:
         """Layers whose code is the same share one function."""
@@ -131,6 +147,21 @@ class Function(Code):
         self.run = run
         self.node = run.node
         self._parameters: dict[str, tuple[str, str]] = {}
+        work = max(run.node.macs, run.node.output.type.size) * len(run.rows) // len(run.node.rows)
+        self._has_idle_threads = unit.threads > 1 and work >= _LEAST_SHARED_WORK and not run.scratch
+
+    @contextmanager
+    def shared_loop(
+        self, name: str, values: range, scoped: bool = True, bounds: tuple[str, str] | None = None
+    ) -> Iterator[Index]:
+        """The outermost one goes to the threads."""
+        shares = self._has_idle_threads and len(values) > 1
+        if shares:
+            self.line(f"ALOHAC_PARALLEL({self.unit.threads})")
+            self._has_idle_threads = False
+        with super().shared_loop(name, values, scoped, bounds) as index:
+            yield index
+        self._has_idle_threads |= shares
 
     def _parameter(self, c_type: str, name: str, argument: str) -> str:
         declared = self._parameters.setdefault(name, (c_type, argument))
@@ -157,8 +188,8 @@ class Function(Code):
             if self.node.macs
             else 1
         )
-        symbol = self.unit.constants.add(name, array, f"{name} of {quoted(self.node.label)}", reads)
-        return self._parameter(f"const {C_TYPES[array.dtype]} *", name, symbol)
+        table = self.unit.table(name, array, f"{name} of {quoted(self.node.label)}", reads)
+        return self._parameter(f"const {C_TYPES[array.dtype]} *", name, table)
 
     def scratch(self, name: str, dtype: DType, offset: int = 0) -> str:
         assert isinstance(self.run.scratch, Buffer)
@@ -170,11 +201,10 @@ class Function(Code):
     def include(self, header: str) -> None:
         self.unit.headers[header] = None
 
-    def call(self, stem: str, comment: str) -> str:
-        """Defines the function, without the parameters that its body does not use, and calls it."""
+    def define(self, stem: str, comment: str) -> tuple[str, list[str]]:
+        """Defines the function, without the parameters that its body does not use. Returns its name and arguments."""
         body = "\n".join(self.lines)
         words = set(re.findall(r"\w+", body))
         used = {name: entry for name, entry in self._parameters.items() if name in words}
         parameters = ", ".join(c_type + name for name, (c_type, _) in used.items())
-        name = self.unit.define_kernel(stem, parameters, body, comment)
-        return f"{name}({', '.join(argument for _, argument in used.values())});"
+        return self.unit.define_kernel(stem, parameters, body, comment), [argument for _, argument in used.values()]

@@ -1,6 +1,8 @@
 """The kernels of a CPU core, in order of preference."""
 
-from alohac.backends.kernel import Kernel
+from typing import Any
+
+from alohac.backends.kernel import FunctionKernel
 from alohac.backends.kernels.conv import ConvKernel
 from alohac.backends.kernels.depthwise import DepthwiseKernel, PoolKernel
 from alohac.backends.kernels.elementwise import MapKernel
@@ -21,7 +23,7 @@ from alohac.ir.architecture import Core
 _DEFAULT_CACHE_BYTES = 256 * 1024
 
 
-def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[Kernel]:
+def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[FunctionKernel[Any]]:
     """Without an instruction set, the plain reference loops, which integer pools and recurrent layers lack."""
     cache_bytes = core.cache_size or core.local_memory_size or _DEFAULT_CACHE_BYTES
     generated = (DepthwiseKernel, ConvKernel, PoolKernel, SoftmaxKernel, RecurrentKernel)

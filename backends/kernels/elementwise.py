@@ -41,7 +41,7 @@ class MapKernel(FunctionKernel[Map]):
         strides = [broadcast_strides(value.shape, result.shape) for value in (*inputs, result)]
         *outer, inner = collapsed(replaced(result.shape, 1, 1) if f.run.is_partial else result.shape, strides)
         with nest(f, outer, len(strides)) as starts:
-            for index, count in each_vector(f, "i", inner.size, dialect.lanes):
+            for index, count in each_vector(f, "i", inner.size, dialect.lanes, shared=True):
                 operands = [
                     dialect.load(dtype, pointer, start + index, count)
                     if step

@@ -28,11 +28,11 @@ def collapsed(shape: Ints, strides: Sequence[Ints]) -> list[Dimension]:
 
 @contextmanager
 def nest(code: Code, dimensions: Sequence[Dimension], tensors: int) -> Iterator[list[Index]]:
-    """Opens a loop for each dimension, and yields each tensor's index."""
+    """Opens a shared loop for each dimension, and yields each tensor's index."""
     indices = [ZERO] * tensors
     with ExitStack() as loops:
         for depth, dimension in enumerate(dimensions):
-            counter = loops.enter_context(code.loop(f"i{depth}", range(dimension.size), scoped=False))
+            counter = loops.enter_context(code.shared_loop(f"i{depth}", range(dimension.size), scoped=False))
             indices = [index + counter * step for index, step in zip(indices, dimension.strides, strict=True)]
         yield indices
 
@@ -56,10 +56,12 @@ def blocks_of(size: int, width: int) -> list[Blocks]:
     return [run for run in runs if run.starts]
 
 
-def each_vector(code: Code, name: str, size: int, lanes: int, scoped: bool = False) -> Iterator[tuple[Index, int]]:
+def each_vector(
+    code: Code, name: str, size: int, lanes: int, scoped: bool = False, shared: bool = False
+) -> Iterator[tuple[Index, int]]:
     """Yields, inside its loop, the position and element count of the whole vectors and of the rest."""
     for run in blocks_of(size, lanes):
-        with code.loop(name, run.starts, scoped) as index:
+        with (code.shared_loop if shared else code.loop)(name, run.starts, scoped) as index:
             yield index, run.width
 
 

@@ -79,7 +79,7 @@ def _copy(f: Function, x: str, copy: Copy) -> None:
         across = across or Dimension(1, (0, 0))
         for run in blocks_of(inner.size, _TILE if across.size > 1 else inner.size):
             with (
-                f.loop("first", run.starts, scoped=False) as first,
+                f.shared_loop("first", run.starts, scoped=False) as first,
                 f.loop("j", range(across.size), scoped=False) as j,
                 f.loop("k", range(run.width), scoped=False) as k,
             ):

@@ -135,17 +135,17 @@ class Sweep:
         with f.loop("group", range(self._groups), scoped=False) as group:
             for outer in channel_runs if begin_block else [None]:
                 with ExitStack() as loops:
-                    fixed = outer and loops.enter_context(f.loop("channel", outer.starts))
+                    fixed = outer and loops.enter_context(f.shared_loop("channel", outer.starts))
                     if begin_block and outer and fixed:
                         begin_block(group, fixed, outer.width)
                     row = loops.enter_context(self._rows())
                     for columns in column_runs:
-                        with f.loop("column", columns.starts, scoped=bool(outer)) as column:
+                        with f.shared_loop("column", columns.starts, scoped=bool(outer)) as column:
                             if outer and fixed:
                                 yield Tile(columns, outer, group, row, column, fixed)
                                 continue
                             for blocks in channel_runs:
-                                with f.loop("channel", blocks.starts) as channel:
+                                with f.shared_loop("channel", blocks.starts) as channel:
                                     yield (tile := Tile(columns, blocks, group, row, column, channel))
                             if end_pixels:
                                 end_pixels(tile)
@@ -159,8 +159,7 @@ class Sweep:
                 self.output_row = Index.of(f.integer("row", f.run.rows.start))
             elif self._has_rows:
                 first, end = f.integer("first_row", f.run.rows.start), f.integer("end_row", f.run.rows.stop)
-                loops.enter_context(f.block(f"for (int row = {first}; row < {end}; row++)"))
-                self.output_row = Index.of("row")
+                self.output_row = loops.enter_context(f.shared_loop("row", f.run.rows, bounds=(first, end)))
                 row = self.output_row + Index.of(first) * -1 if f.run.is_partial else self.output_row
             if geometry.images > 1:
                 self.output_row = Index.of(f"row % {axis.outputs}")

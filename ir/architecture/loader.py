@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from alohac.ir.architecture.aloha import from_aloha, is_aloha_dialect
 from alohac.ir.architecture.model import Architecture
 from alohac.ir.documents import parse_document, read_text
 
@@ -12,7 +13,9 @@ def load_architecture(path: Path) -> Architecture:
 
 
 def parse_architecture(text: str, source: str) -> Architecture:
-    return parse_document(Architecture, text, source)
+    return parse_document(
+        Architecture, text, source, lambda fields: from_aloha(fields) if is_aloha_dialect(fields) else fields
+    )
 
 
 def json_schema() -> str:

@@ -1,11 +1,15 @@
 """The architecture description of ALOHA's deliverable D1.1, with named memories and engine parameters added."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
-from alohac.ir.architecture.units import Bytes, BytesPerSecond, Hertz, OperationsPerSecond, Watts
+from alohac.ir.architecture.units import Bytes, BytesPerSecond, Hertz, OperationsPerSecond, Volts, Watts
+from alohac.ir.errors import InputError
+
+MAX_COUNT = 64
 
 
 class _Record(BaseModel):
@@ -27,9 +31,24 @@ class SupportedOperator(_Record):
     modes: list[OperatorMode] = Field(min_length=1)
 
 
+class OperatingPoint(_Record):
+    frequency: Hertz = Field(ge=1e6)
+    voltage: Volts | None = None
+
+    @property
+    def megahertz(self) -> int:
+        return round(self.frequency / 1e6)
+
+    @property
+    def millivolts(self) -> int:
+        return round(1000 * (self.voltage or 0))
+
+
 class Core(_Record):
     name: str = Field(min_length=1)
     id: int
+    count: int = Field(1, ge=1, le=MAX_COUNT)
+    """Stands for so many equal cores, whose names end in 0, 1 and so on, and whose ids count up."""
     kind: Literal["cpu", "accelerator"] = "cpu"
     local_memory_size: Bytes | None = None
     """An accelerator's own memory, or a CPU's first-level data cache."""
@@ -40,8 +59,30 @@ class Core(_Record):
     max_frequency: Hertz | None = None
     max_power: Watts | None = None
     gating_available: bool = False
+    """Whether generated code may switch it off while it is idle."""
+    operating_points: list[OperatingPoint] = []
+    """Generated code sets the fastest that max_frequency allows."""
     parameters: dict[str, PositiveInt] = {}
     """Sizes that are particular to one kind of engine."""
+
+    @model_validator(mode="after")
+    def _check_operating_points(self) -> Self:
+        if self.operating_points and not self.operating_point:
+            raise ValueError("every operating point is above max_frequency")
+        return self
+
+    @property
+    def operating_point(self) -> OperatingPoint | None:
+        allowed = [p for p in self.operating_points if not self.max_frequency or p.frequency <= self.max_frequency]
+        return max(allowed, key=lambda point: point.frequency, default=None)
+
+    def is_named(self, name: str) -> bool:
+        """By its own name, or that of its numbered group."""
+        return name.lower() in (self.name.lower(), self.name.lower().rstrip("0123456789"))
+
+    def copies(self) -> list[Self]:
+        numbered = [{"name": f"{self.name}{i}", "id": self.id + i, "count": 1} for i in range(self.count)]
+        return [self.model_copy(update=fields) for fields in numbered] if self.count > 1 else [self]
 
     def supports(self, operator: str, width: int) -> bool:
         modes = [mode for entry in self.operators if entry.name.lower() == operator for mode in entry.modes]
@@ -50,13 +91,23 @@ class Core(_Record):
 
 class Memory(_Record):
     name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")
+    count: int = Field(1, ge=1, le=MAX_COUNT)
+    """Stands for so many equal memories. Name, section and local_to each end in 0, 1 and so on."""
     size: Bytes
     bandwidth: BytesPerSecond | None = None
     gating_available: bool = False
+    """Whether generated code may switch it off, which loses all that it holds, while no tensor is in it."""
+    local_to: str | None = None
+    """The core that it lies beside. It takes only tensors that this core alone reads."""
     section: str | None = Field(None, pattern=r"^[.A-Za-z_][.A-Za-z0-9_]*$")
     """The linker section through which a CPU's tensors, or its weights, are put here."""
     read_only: bool = False
     """Whether it takes weights instead of tensors."""
+
+    def copies(self) -> list[Self]:
+        stems = {key: stem for key in ("name", "section", "local_to") if (stem := getattr(self, key))}
+        numbered = [{key: f"{stem}{i}" for key, stem in stems.items()} | {"count": 1} for i in range(self.count)]
+        return [self.model_copy(update=fields) for fields in numbered] if self.count > 1 else [self]
 
 
 class Connection(_Record):
@@ -87,6 +138,11 @@ class Architecture(_Record):
     memories: list[Memory] = []
     connections: list[Connection] = []
 
+    @field_validator("cores", "memories")
+    @classmethod
+    def _expand_counts(cls, entries: list[Core] | list[Memory]) -> list[Core | Memory]:
+        return [copy for entry in entries for copy in entry.copies()]
+
     @model_validator(mode="after")
     def _check_references(self) -> Self:
         ids = [core.id for core in self.cores]
@@ -101,6 +157,9 @@ class Architecture(_Record):
         for connection in self.connections:
             for end in {connection.source_id, connection.dest_id}.difference(ids):
                 raise ValueError(f"connection {connection.name!r} ends at core {end}, which does not exist")
+        for memory in self.memories:
+            if memory.local_to and all(core.name != memory.local_to for core in self.cores):
+                raise ValueError(f"memory {memory.name!r} is local to {memory.local_to!r}, which is no core")
         if all(core.kind != "cpu" for core in self.cores):
             raise ValueError("one core must be of kind cpu")
         return self
@@ -109,6 +168,27 @@ class Architecture(_Record):
     def cpu(self) -> Core:
         """The core that runs the generated program."""
         return next(core for core in self.cores if core.kind == "cpu")
+
+    @property
+    def accelerators(self) -> list[Core]:
+        return [core for core in self.cores if core.kind == "accelerator"]
+
+    def with_cores(self, names: Collection[str]) -> Self:
+        """Only those, and a CPU for the rest of the work."""
+        for name in names:
+            if not any(core.is_named(name) for core in self.cores):
+                known = ", ".join(core.name for core in self.cores)
+                raise InputError(f"--cores names {name!r}, but the cores of {self.name!r} are {known}")
+        chosen = [core for core in self.cores if any(map(core.is_named, names))]
+        return self.model_copy(update={"cores": [self.cpu] * all(core.kind != "cpu" for core in chosen) + chosen})
+
+    def completed_by(self, usual: "Architecture") -> Self:
+        """ALOHA's own files cannot give an engine's parameters and memories, so it is taken to be the usual one."""
+        if self.memories or any(core.parameters for core in self.cores):
+            return self
+        sizes = next((core.parameters for core in usual.accelerators), {})
+        cores = [c.model_copy(update={"parameters": sizes}) if c in self.accelerators else c for c in self.cores]
+        return self.model_copy(update={"cores": cores, "memories": [m for m in usual.memories if not m.section]})
 
     def linked_memories(self, read_only: bool) -> list[Memory]:
         """Those with a section, fastest first, or else as they are listed."""

@@ -16,7 +16,7 @@ def _units(base: str, prefixes: dict[str, float] | dict[str, int]) -> dict[str, 
 
 def _quantity(units: dict[str, float], example: str, whole: bool = False) -> tuple[Any, Any]:
     # Case is forgiven, except where it tells bits from bytes or milli from mega.
-    forgiven = {unit.lower(): factor for unit, factor in units.items() if unit[-1] not in "BW" and "B/" not in unit}
+    forgiven = {unit.lower(): factor for unit, factor in units.items() if unit[-1] not in "BVW" and "B/" not in unit}
 
     def parse(text: object) -> float:
         match = re.fullmatch(rf"({_NUMBER})\s*(\S+)", text.strip()) if isinstance(text, str) else None
@@ -32,11 +32,13 @@ def _quantity(units: dict[str, float], example: str, whole: bool = False) -> tup
 _BYTES = _quantity(_units("B", _DECIMAL | _BINARY), "384 KiB", whole=True)
 _HERTZ = _quantity(_units("Hz", _DECIMAL), "800 MHz")
 _WATTS = _quantity(_units("W", {"u": 1e-6, "m": 1e-3, "": 1}), "1.5 W")
+_VOLTS = _quantity(_units("V", {"m": 1e-3, "": 1}), "0.9 V")
 _BANDWIDTH = _quantity(_units("B/s", _DECIMAL | _BINARY), "0.8 GB/s")
 _OPERATIONS = _quantity(_units("OPS", _DECIMAL), "160 GOPS")
 
 Bytes = Annotated[int, *_BYTES]
 Hertz = Annotated[float, *_HERTZ]
 Watts = Annotated[float, *_WATTS]
+Volts = Annotated[float, *_VOLTS]
 BytesPerSecond = Annotated[float, *_BANDWIDTH]
 OperationsPerSecond = Annotated[float, *_OPERATIONS]

@@ -1,6 +1,9 @@
 """The operators of the graph level."""
 
+from alohac.ir.ops.blocked_conv import BlockedConv
 from alohac.ir.ops.elementwise import Map
+from alohac.ir.ops.engine_conv import EngineConv
+from alohac.ir.ops.fixed_conv import FixedConv
 from alohac.ir.ops.fixed_recurrent import FixedRecurrent
 from alohac.ir.ops.gather import Gather
 from alohac.ir.ops.linear import Conv, Dense, Linear
@@ -11,14 +14,18 @@ from alohac.ir.ops.quantization import Dequantize, Quantize, Weights
 from alohac.ir.ops.recurrent import Recurrent
 from alohac.ir.ops.reduce import Reduce
 from alohac.ir.ops.shift_conv import ShiftConv
+from alohac.ir.ops.shift_recurrent import ShiftRecurrent
 from alohac.ir.ops.softmax import Softmax
 
 __all__ = [
+    "BlockedConv",
     "Broadcast",
     "Concat",
     "Conv",
     "Dense",
     "Dequantize",
+    "EngineConv",
+    "FixedConv",
     "FixedRecurrent",
     "Gather",
     "Linear",
@@ -32,6 +39,7 @@ __all__ = [
     "Reduce",
     "Reshape",
     "ShiftConv",
+    "ShiftRecurrent",
     "Slice",
     "Softmax",
     "Transpose",

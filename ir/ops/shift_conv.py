@@ -1,6 +1,5 @@
 """Convolution as a 16-bit fixed-point engine computes it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -8,26 +7,25 @@ from typing import Literal
 import numpy as np
 
 from alohac.ir.errors import require
-from alohac.ir.op import Op, Types, exactly
+from alohac.ir.op import Types, exactly
+from alohac.ir.ops.engine_conv import EngineConv, shifted
 from alohac.ir.ops.linear import Conv
 from alohac.ir.ops.pool import Pool
 from alohac.ir.types import I16, Array, Ints
 
 
 @dataclass(frozen=True)
-class ShiftConv(Op):
+class ShiftConv(EngineConv):
     """x [1, in, height, width], weights [out, taps, taps, in] and bias [out] give [1, out, height, width].
 
     Starting from the bias, each `group` of input channels adds its sum of products shifted right by `shift`.
     The shift floors, and the running total saturates to 16 bits after every group. ReLU follows, and then the
     pooling unit reduces each `stride` by `stride` square to its top left value, its maximum, or its mean toward zero.
-    `useful_macs` is the work of the layer that this stands for, without the padding that the engine needs.
     """
 
     name = "shift_conv"
     shift: int
     group: int
-    useful_macs: int
     stride: int = 1
     pad: int = 0
     relu: bool = False
@@ -55,13 +53,9 @@ class ShiftConv(Op):
         total = bias.astype(np.float64)
         for first in range(0, x.shape[1], self.group):
             group = slice(first, first + self.group)
-            # float64 holds these sums exactly, and has a fast matrix product.
             sums = self._conv.products(x[:, group].astype(np.float64), weights[..., group].astype(np.float64))
-            total = np.clip(total + np.floor(sums * math.ldexp(1, -self.shift)), -32768, 32767)
+            total = np.clip(total + shifted(sums, self.shift, "floor"), -32768, 32767)
         total = np.maximum(total, 0) if self.relu else total
         if self.pool != "subsample":
             (total,) = Pool(self.pool, (self.stride,) * 2, (self.stride,) * 2).evaluate([total])
         return [total.astype(I16).transpose(0, 3, 1, 2)]
-
-    def macs(self, operands: Types, results: Types) -> int:
-        return self.useful_macs

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,6 +49,13 @@ class Axis:
     def inputs_under(self, outputs: range) -> range:
         first, end = max(0, self.position(outputs[0], 0)), min(self.size, self.position(outputs[-1], self.taps - 1) + 1)
         return range(first, end) if first < end else range(0)
+
+    def part(self, outputs: range) -> tuple[range, "Axis"]:
+        """The inputs that some outputs need, and the window's travel over only those."""
+        inputs, end = self.inputs_under(outputs), self.position(outputs[-1], self.taps - 1) + 1
+        return inputs, replace(
+            self, size=len(inputs), before=inputs.start - self.position(outputs[0], 0), after=end - inputs.stop
+        )
 
     def taps_inside(self, output: int) -> range:
         """The taps that fall on the input, not on its padding."""

@@ -1,6 +1,6 @@
 """Marks a float graph with the formats and the integer weights that its calibration suggests."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -61,15 +61,12 @@ class Annotator:
         placement: Placement,
         statistics: Statistics,
         scheme: Scheme,
-        on_engine: Callable[[Node], bool] | None,
         quantized_io: bool,
     ) -> None:
-        """An engine has sums of more than 32 bits, and saturates only at the ends of a type."""
         self.graph = graph
         self.placement = placement
         self.statistics = statistics
         self._scheme = scheme
-        self._on_engine = on_engine
         self._ports = {placement.source(port.value) for port in graph.inputs + graph.outputs} if quantized_io else set()
         self._rounded = set(placement.tensors)
         self._formats: dict[tuple[Value, int], Format] = {}
@@ -99,7 +96,7 @@ class Annotator:
         ]
 
     def _histogram(self, value: Value) -> Histogram:
-        """An engine holds its sums in the result's format, so that must cover them before their activation too."""
+        """An engine may hold its sums in the result's format, which must then cover them before their activation."""
         histograms, node = self.statistics.histograms, value.producer
         sums = [x for x in node.inputs if x in histograms and x not in self._rounded] if node else []
         return max((histograms[x] for x in (value, *sums)), key=lambda seen: max(-seen.low, seen.high))
@@ -107,26 +104,28 @@ class Annotator:
     def _format(self, value: Value, bits: int) -> Format:
         if (value, bits) not in self._formats:
             power_of_two, used = self._scheme.power_of_two, bits
-            if bits == 16 and not (self._on_engine or value in self._ports):
-                readers = self.placement.layers_reading[value]
+            if bits == 16 and value not in self._ports:
+                # An engine's sums have more than 32 bits.
+                readers = [n for n in self.placement.layers_reading[value] if n not in self.placement.on_engine]
                 used = min([16, *(data_bits(_weight_parts(node)[0], self._scheme.weight_bits) for node in readers)])
             if value.producer and isinstance(value.producer.op, Softmax):
                 chosen = probability_format(used, power_of_two)
             else:
-                chosen = least_error_format(self._histogram(value), used, power_of_two, _is_signed(value))
+                chosen = least_error_format(self._histogram(value), used, self._scheme, _is_signed(value))
             self._formats[value, bits] = chosen
         return self._formats[value, bits]
 
     def _layer(self, node: Node, bits: int, x: Format) -> RoundedLayer:
         if (node, bits, x) not in self._layers:
-            self._layers[node, bits, x] = self._rounded_layer(node, Grid(bits, self._scheme.power_of_two), x)
+            companded = self._scheme.companded and bits == 8 and node in self.placement.on_engine
+            self._layers[node, bits, x] = self._rounded_layer(node, Grid(bits, self._scheme.power_of_two, companded), x)
         return self._layers[node, bits, x]
 
     def _rounded_layer(self, node: Node, grid: Grid, x: Format) -> RoundedLayer:
         """The bias takes up the mean of the rounding errors."""
         weights, bias, moments = node.inputs[1].array, node.inputs[2].array, self.statistics.moments[node]
         if isinstance(node.op, Linear):
-            unlimited = self._on_engine and self._on_engine(node)
+            unlimited = node in self.placement.on_engine and grid.dtype == I16
             integers, steps = round_weights(weights, grid, None if unlimited else x, moments[0])
             errors = weights.reshape(len(weights), -1) - integers.reshape(len(weights), -1) * steps[:, None]
             drift = errors.reshape(len(moments[0].means), -1, errors.shape[1]) @ moments[0].means[:, :, None]

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from alohac.ir.graph import Graph, Node
+from alohac.ir.graph import Graph
+from alohac.ir.target import FixedPointEngine
 from alohac.passes.quantize.annotate import Annotator
 from alohac.passes.quantize.equalize import equalize
 from alohac.passes.quantize.fidelity import worst
 from alohac.passes.quantize.guard import Guard, Judge, Progress, Sample, Samples
 from alohac.passes.quantize.placement import Placement
 from alohac.passes.quantize.report import layer_rows
-from alohac.passes.quantize.scheme import SCHEMES
+from alohac.passes.quantize.scheme import Scheme
 from alohac.passes.quantize.statistics import Statistics
 
 _HELD_OUT_SHARE = 5  # one sample in so many
@@ -31,6 +32,7 @@ def _spread(indices: Sequence[int], most: int) -> list[int]:
 class Calibration:
     samples: Samples
     precision: str
+    scheme: Scheme
     max_loss: float | None
     progress: Progress
     report: dict[str, Any] = field(default_factory=dict)  # filled in by `quantize`
@@ -45,19 +47,19 @@ class Calibration:
         self,
         graph: Graph,
         lower: Callable[[Graph], Graph],
-        on_engine: Callable[[Node], bool] | None,
+        engine: FixedPointEngine | None,
         quantized_io: bool,
     ) -> Graph:
-        scheme, everything = SCHEMES[self.precision], range(len(self.samples))
+        scheme, everything = self.scheme, range(len(self.samples))
         held_out = _spread(everything, min(max(1, len(everything) // _HELD_OUT_SHARE), _MAX_HELD_OUT))
         fitting = sorted(set(everything).difference(held_out)) or held_out
         ranking = Judge(graph, self.samples, _spread(fitting, _MAX_RANKING), self.progress, self.max_loss)
 
         def calibrated(candidate: Graph, title: str) -> Annotator:
-            placement = Placement(candidate, fuses_residuals=on_engine is None, quantized_io=quantized_io)
-            engine_sums = [node.output for node in placement.layers if on_engine and on_engine(node)]
+            placement = Placement(candidate, engine, quantized_io)
+            engine_sums = [node.output for node in placement.on_engine if engine and engine.saturates_sums]
             statistics = Statistics(candidate, placement, self._counted(title, fitting), engine_sums)
-            return Annotator(candidate, placement, statistics, scheme, on_engine, quantized_io)
+            return Annotator(candidate, placement, statistics, scheme, quantized_io)
 
         annotator = calibrated(graph, "calibrating")
         # Equalization can help much or hurt much, so it is tried and measured.

@@ -8,9 +8,10 @@ import numpy as np
 from alohac.ir.expr import Expr, X
 from alohac.ir.graph import Graph, Node, Value
 from alohac.ir.ops import Concat, Linear, Map, MatMul, Pad, Pool, Reduce, Softmax
+from alohac.ir.target import FixedPointEngine
 from alohac.ir.types import F32
 from alohac.passes.quantize.cells import fixed_operator
-from alohac.passes.quantize.fixed_point import is_arithmetic
+from alohac.passes.quantize.fixed_point import is_arithmetic, peel_clamps
 from alohac.passes.quantize.marks import selection_chain, selects
 
 
@@ -42,10 +43,10 @@ def _computes_on_integers(node: Node) -> bool:
 class Placement:
     """`tensors` are rounded. Those that only pick elements of one share its format, and are not listed."""
 
-    def __init__(self, graph: Graph, fuses_residuals: bool, quantized_io: bool) -> None:
-        self._fuses_residuals = fuses_residuals
+    def __init__(self, graph: Graph, engine: FixedPointEngine | None, quantized_io: bool) -> None:
         self._position = {value: index for index, node in enumerate(graph.nodes) for value in node.outputs}
         self.layers = [node for node in graph.nodes if is_layer(node)]
+        self.on_engine = dict.fromkeys(node for node in self.layers if engine and engine.takes(node))
         self._readers = graph.readers()
         self.layers_reading: dict[Value, list[Node]] = defaultdict(list)
         for layer in self.layers:
@@ -94,9 +95,10 @@ class Placement:
             isinstance(producer.op, Linear) and isinstance(reader.op, Map) and is_arithmetic(reader.op.expr, constants)
         ):
             return False
+        if producer in self.on_engine:  # which can only saturate
+            return peel_clamps(reader.op.expr)[0] == X
         # The layer's own code adds a residual that is ready before it runs.
         residuals = [x for x in reader.inputs if not x.is_constant and x is not value]
         return value.shape == reader.output.shape and all(
-            self._fuses_residuals and x.shape == value.shape and self._position.get(x, -1) < self._position[value]
-            for x in residuals
+            x.shape == value.shape and self._position.get(x, -1) < self._position[value] for x in residuals
         )

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from alohac.ir.formats import Format
-from alohac.ir.types import I8, Array
+from alohac.ir.types import I8, U8, Array
+from alohac.passes.quantize.scheme import Scheme
 from alohac.passes.quantize.statistics import Histogram
 
 _CLIPPINGS = np.geomspace(1, 0.1, 25)  # of each end of the range
@@ -54,16 +55,18 @@ def probability_format(bits: int, power_of_two: bool) -> Format:
     return Format.whole(I8, 1 / 256, -128) if bits == 8 and not power_of_two else symmetric(1, bits, True)
 
 
-def least_error_format(histogram: Histogram, bits: int, power_of_two: bool, signed: bool) -> Format:
+def least_error_format(histogram: Histogram, bits: int, scheme: Scheme, signed: bool) -> Format:
     """Without `signed`, a symmetric format leaves out the negative numbers."""
     low, high = histogram.low, histogram.high
     if low == high:
         high = 1.0  # nothing is known of a tensor that was always zero
     peak = max(-low, high)
     if bits > 8:
-        return symmetric(peak * _HEADROOM, bits, power_of_two, signed)
-    if power_of_two:
+        return symmetric(peak * _HEADROOM, bits, scheme.power_of_two, signed)
+    if scheme.power_of_two:
         candidates = [symmetric(peak / 2**finer, bits, True, signed) for finer in range(5)]
+        if scheme.unsigned and not signed:
+            candidates = [Format.whole(U8, candidate.scale / 2) for candidate in candidates]
     elif exact := _lossless(histogram.levels):
         return exact
     else:

@@ -70,6 +70,8 @@ def layer_rows(
             "raised": any(widths.get(part) != first.get(part) for part in (value, node) if part),
         }
         if node in marked.layers:
-            row["weights"] = _weight_format(marked.layers[node].steps, widths[node])
+            row["weights"] = _weight_format(
+                marked.layers[node].steps, widths[node] if marked.layers[node].integers.itemsize == 1 else 16
+            )
         rows.append(row)
     return rows

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from alohac.ir.formats import Format
-from alohac.ir.types import I8, I16, Array
+from alohac.ir.types import I8, I16, Array, DType
 
 MAX_SUM = 2**31 - 1
 _CLIPPINGS = np.linspace(1, 0.4, 13)  # of the largest weight
+_MU = 31
 _DAMPING = 0.01
 _BATCH = 64  # columns whose errors reach the later ones in one matrix product
 
@@ -19,13 +20,26 @@ class Grid:
 
     bits: int
     power_of_two: bool = False
+    companded: bool = False  # then its 255 levels are those of `_companded`
 
     @property
     def highest(self) -> int:
-        return (1 << self.bits - 1) - 1
+        return 32767 if self.companded else (1 << self.bits - 1) - 1
+
+    @property
+    def dtype(self) -> DType:
+        return I16 if self.highest > 127 else I8
 
     def nearest(self, steps: Array) -> Array:
+        if self.companded:
+            return _companded(steps)
         return np.asarray(np.clip(np.rint(steps), -self.highest - (self.bits == 4), self.highest))
+
+
+def _companded(steps: Array) -> Array:
+    """The mu-law of telephony. Most weights are small, and channels of small weights keep their precision."""
+    codes = np.rint(np.log1p(_MU * np.minimum(np.abs(steps) / 32767, 1)) * (127 / np.log1p(_MU)))
+    return np.asarray(np.sign(steps) * np.rint(np.expm1(codes * (np.log1p(_MU) / 127)) * (32767 / _MU)))
 
 
 @dataclass(frozen=True)
@@ -118,4 +132,4 @@ def round_weights(weights: Array, grid: Grid, x: Format | None, moments: Moments
             if excess.max() <= 1:
                 break
             steps = steps * (2 if grid.power_of_two else np.where(excess > 1, excess * 1.03, 1).reshape(steps.shape))
-    return integers.astype(I16 if grid.bits == 16 else I8).reshape(weights.shape), steps.reshape(-1)
+    return integers.astype(grid.dtype).reshape(weights.shape), steps.reshape(-1)

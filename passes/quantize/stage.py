@@ -33,7 +33,9 @@ def quantize(calibration: Calibration | None, module: Module, target: Target) ->
             raise InputError("the model is quantized already; leave out --calibrate, or give its float form")
         lower = partial(_lowered, module, target)
         with np.errstate(all="ignore"):  # what overflows shows as a loss
-            graph = calibration.quantize(fuse_maps(graph, has_integer_form), lower, target.on_engine, quantized_io)
+            graph = calibration.quantize(
+                fuse_maps(graph, has_integer_form), lower, target.fixed_point_engine, quantized_io
+            )
     elif is_quantized(graph):
         graph = describe_integer_ports(fuse_maps(graph, has_integer_form))
         if module.options.get("precision") != "float32":

@@ -2,6 +2,10 @@
 #ifndef ALOHAC_NEON_H
 #define ALOHAC_NEON_H
 
+#ifndef __ARM_NEON
+#include "neon_twin.h"
+#else
+
 #include <arm_neon.h>
 
 #include "alohac.h"
@@ -82,4 +86,5 @@ ALOHAC_INLINE int8x16_t neon_splat_bytes(const int8_t *from) { return vreinterpr
 ALOHAC_INLINE vi32 neon_dot4(int8x16_t x, int8x16_t w, vi32 sum) { return vdotq_s32(sum, x, w); }
 #endif
 
+#endif
 #endif

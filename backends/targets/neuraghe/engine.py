@@ -1,9 +1,11 @@
 """The convolution engine: its sizes, its limits, and how it wants its weights."""
 
+import bisect
 from dataclasses import dataclass
 
 import numpy as np
 
+from alohac.backends.accelerated import engine_parameters, memory_sizes
 from alohac.ir.architecture import Architecture
 from alohac.ir.errors import InputError
 from alohac.ir.types import I16, Array
@@ -13,6 +15,7 @@ KERNEL_SIZES = (3, 5)
 STRIDES = (1, 2, 4)
 MAX_SHIFT = 16
 QUEUE_SLOTS = 15
+_ROW_SLACK = 12
 _SLOT_WORDS, _BIAS_WORD = 32, 27
 _MEMORIES = (DDR, "engine_input", "engine_output", "engine_weights")
 
@@ -29,15 +32,25 @@ class Engine:
 
     @classmethod
     def of(cls, architecture: Architecture) -> "Engine":
-        core = next((c for c in architecture.cores if c.kind == "accelerator" and c.supports("conv", 16)), None)
+        core = next((core for core in architecture.accelerators if core.supports("conv", 16)), None)
         if core is None:
             raise InputError("the architecture has no accelerator with a 16-bit conv, which neuraghe needs")
-        if core.parameters.keys() != {"rows", "columns"}:
-            raise InputError(f"the parameters of core {core.name!r} must be rows and columns")
-        memories = [memory for name in _MEMORIES if (memory := architecture.memory(name))]
-        if len(memories) < len(_MEMORIES):
-            raise InputError(f"the architecture must list the memories {', '.join(_MEMORIES)}")
-        return cls(core.name, core.parameters["rows"], core.parameters["columns"], *(m.size for m in memories))
+        sizes = engine_parameters(core, "rows", "columns") + memory_sizes(architecture, *_MEMORIES)
+        engine = cls(core.name, *sizes)
+        if engine.widest_row < 2 * _ROW_SLACK:
+            raise InputError(f"the memories of core {core.name!r} are too small for a single job")
+        return engine
+
+    @property
+    def widest_row(self) -> int:
+        """Of an input, that leaves room for the columns that fitting it to a job adds."""
+        columns = range(_ROW_SLACK, 2**16)
+        fitting = bisect.bisect(
+            columns,
+            False,
+            key=lambda width: not all(self.interleaved_groups(taps, max(STRIDES), width) for taps in KERNEL_SIZES),
+        )
+        return fitting - 1
 
     def inputs_per_pass(self, taps: int) -> int:
         return self.columns * (3 if taps == 3 else 1)

@@ -2,18 +2,23 @@
 
 from dataclasses import dataclass
 
-from alohac.backends.emit.code import INDENT
+from alohac.backends.emit.code import INDENT, braced
 from alohac.backends.emit.syntax import quoted
 from alohac.backends.emit.unit import Unit
-from alohac.backends.kernel import Kernel
+from alohac.backends.kernel import Kernel, first_broken
 from alohac.backends.targets.neuraghe.engine import DDR, KERNEL_SIZES, MAX_SHIFT, QUEUE_SLOTS, STRIDES, Engine
 from alohac.ir.graph import Node
 from alohac.ir.op import Op
 from alohac.ir.ops import ShiftConv
 from alohac.ir.schedule import Run
-from alohac.ir.types import I16
+from alohac.ir.types import I16, Ints
 
 _METHODS = {"subsample": "NEU_POOL_SUBSAMPLE", "max": "NEU_POOL_MAX", "mean": "NEU_POOL_AVERAGE"}
+
+
+def size_arrays(**arrays: Ints) -> str:
+    declarators = (f"{name}[] = {{{', '.join(map(str, sizes))}}}" for name, sizes in arrays.items())
+    return f"static SIZE {', '.join(declarators)};"
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class EngineKernel(Kernel):
             and not ((height - lost) % op.stride or (width - lost) % op.stride),
             "rows that fit its memory": self.engine.interleaved_groups(taps, op.stride, width),
         }
-        return next((f"the engine needs {rule}" for rule, holds in rules.items() if not holds), None)
+        return first_broken(rules, "the engine")
 
     def emit(self, run: Run, unit: Unit) -> list[str]:
         op, (x, weights, bias), y = run.node.op, run.node.inputs, run.node.output
@@ -57,18 +62,16 @@ class EngineKernel(Kernel):
         maxog = min(outputs // self.engine.rows, self.engine.interleaved_groups(taps, op.stride, x.shape[3]))
         packed = self.engine.packed(weights.array, bias.array, maxog)
         offset = unit.stage(DDR, packed, f"engine weights of {quoted(run.node.label)}") // I16.itemsize
-        sizes = {"in_s": x.shape[1:], "out_s": y.shape[1:], "stride": (op.stride,) * 2, "pad": (op.pad,) * 2}
-        arrays = ", ".join(f"{name}[] = {{{', '.join(map(str, values))}}}" for name, values in sizes.items())
         job = _job(run, unit)
         body = [
-            f"static SIZE {arrays};",
+            size_arrays(in_s=x.shape[1:], out_s=y.shape[1:], stride=(op.stride,) * 2, pad=(op.pad,) * 2),
             f"neu_describe(state->conv, state->weights + {offset}, {inputs}, {outputs}, {taps}, {maxog});",
             *([f"state->conv->pooling = NEU_POOLING({_METHODS[op.pool]}, {op.stride});"] * (op.pool != "subsample")),
             f"{job} = convolution_hw(state->conv, {unit.pointer(x)}, {unit.pointer(y)},",
             f"{INDENT}state->soc, in_s, out_s, stride, pad, {str(op.relu).lower()}, {op.shift});",
             f"if ({job} < 0) return 1;",
         ]
-        return ["{", *(INDENT + line for line in body), "}"]
+        return braced(body)
 
     def emit_wait(self, run: Run, unit: Unit) -> list[str]:
         return [f"if (convolution_wait(state->soc, {_job(run, unit)}) != OK) return 1;"]

@@ -1,89 +1,149 @@
-"""Moves float convolutions to the 16-bit engine without calibration data.
-
-The input is scaled at run time so that its largest magnitude becomes 32767. Each output channel's weights are
-scaled by their L1 norm, so that no input can saturate the engine. The CPU scales the result back.
-"""
+"""Turns legal layers into the engine's jobs, and merges pools into those."""
 
 import math
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from alohac.backends.targets.neuraghe.engine import MAX_SHIFT, Engine
-from alohac.backends.targets.neuraghe.fitting import Fit, fit
-from alohac.ir.expr import Literal, X, Y, Z, call, cast
+from alohac.backends.targets.neuraghe.engine import KERNEL_SIZES, MAX_SHIFT, STRIDES, Engine
+from alohac.ir.builder import Builder
+from alohac.ir.expr import X, Y, Z, cast
+from alohac.ir.formats import Format
 from alohac.ir.graph import Graph, Node, Value, constant
-from alohac.ir.ops import Conv, Reduce, ShiftConv
+from alohac.ir.ops import Dequantize, Map, Pad, Pool, ShiftConv, Slice, Transpose
+from alohac.ir.ops.window import Axis
 from alohac.ir.rewrite import Rewriter, rewrite
 from alohac.ir.types import F32, I16, Array, ceil_div, round_up
+from alohac.passes.offload.fixed_engine import fitting_shift
+from alohac.passes.offload.legalize import Layer, Limits
+from alohac.passes.offload.merge import pool_before_activations, pooled_square
+from alohac.passes.offload.rounded import Marks, offload_rounded
+from alohac.passes.offload.scaled import offload_scaled, scaled_weights
+from alohac.passes.quantize.fixed_point import NoIntegerFormError
+from alohac.passes.quantize.marks import pair_conversions
+from alohac.passes.split import by_kernels, follow_parts
 
-_MAX_IMBALANCE = 32
-_FULL_SCALE = 32767
-_SMALLEST_PEAK = 1e-30  # keeps the scale finite
-
-
-def offload(engine: Engine, graph: Graph) -> Graph:
-    return rewrite(graph, partial(_offload, engine))
-
-
-def _part_channels(job: Fit, weights: Value) -> int:
-    """The longer a sum, the fewer bits each weight gets, so wide layers are split by input channel.
-
-    This size holds the rounding error of a part near 0.4% of its result.
-    """
-    taps, inputs = math.prod(weights.shape[1:3]), weights.shape[-1]
-    most = round_up(int(math.sqrt(1728 * job.group / taps)), job.group)
-    return round_up(ceil_div(inputs, ceil_div(inputs, most)), job.group)
+# The engine saturates partial sums too, and a range that ends at a ReLU says nothing of the negative side.
+_HEADROOM = 16
+_LEAST_OVERLAPPED = 16_384  # elements of a result, from which on the CPU's share of a layer is worth hiding
+_OVERLAPPED_PARTS = 4
 
 
-def _scaled(kernels: Array, groups: int) -> tuple[Array, Array]:
-    """16-bit weights whose sums fit the engine, and what one step of each channel's result is worth."""
-    magnitudes = np.abs(kernels).reshape(len(kernels), -1).astype(np.float64)
-    room = 2**MAX_SHIFT - magnitudes.shape[1] / 2 - 2 * groups  # less what rounding and flooring can add
-    steps = np.maximum(magnitudes.sum(axis=1) / room, magnitudes.max(axis=1) / _FULL_SCALE)
-    weights = np.rint(kernels / np.where(steps > 0, steps, 1).reshape(-1, 1, 1, 1)).astype(I16)
-    return weights, steps * 2**MAX_SHIFT / _FULL_SCALE
+@dataclass(frozen=True)
+class _Fitted:
+    """The engine pads only by half a kernel, and strides by subsampling. The layer is the top left of its result."""
+
+    op: ShiftConv
+    planes: Value
+    kernels: Array  # [out, taps, taps, in], padded with zeros
+
+    @classmethod
+    def of(cls, b: Builder, layer: Layer, engine: Engine) -> "_Fitted":
+        (down, across), (outputs, height, width, inputs) = layer.axes, layer.weights.shape
+        taps = next(size for size in KERNEL_SIZES if size >= max(height, width))
+        pad = taps // 2 if all(taps // 2 - axis.before + axis.taps <= taps for axis in layer.axes) else 0
+        (top, left), before, after = zip(_placed(down, taps, pad, 1), _placed(across, taps, pad, 2), strict=True)
+        group = engine.inputs_per_pass(taps)
+        kernels = np.zeros((round_up(outputs, engine.rows), taps, taps, round_up(inputs, group)), layer.weights.dtype)
+        kernels[:outputs, top : top + height, left : left + width, :inputs] = layer.weights
+        planes, padding = b.move_axis(layer.x, -1, 1), Pad((0, 0, *before), (0, -inputs % group, *after))
+        planes = b.apply(padding, planes) if any(padding.before + padding.after) else planes
+        return cls(ShiftConv(MAX_SHIFT, group, down.stride, pad, useful_macs=layer.macs), planes, kernels)
 
 
-def _balanced(b: Rewriter, x: Value, weights: Value) -> tuple[Value, Value]:
-    """Channels whose weights differ widely have different units, and could not share one run-time scale."""
-    sizes = np.abs(weights.array).max(axis=(0, 1, 2))
-    used = sizes[sizes > 0]
-    if not used.size or used.max() < _MAX_IMBALANCE * used.min():
-        return x, weights
-    factors = (sizes / used.max()).astype(F32)
-    return b.map(X * Y, x, constant(factors)), constant(weights.array / np.where(factors > 0, factors, 1))
+def _placed(axis: Axis, taps: int, pad: int, multiple: int) -> tuple[int, int, int]:
+    """Where the kernel starts in the engine's, and the zeros before and after the input."""
+    corner, before, lost = max(0, pad - axis.before), max(0, axis.before - pad), taps - 1 - 2 * pad
+    dense = max(axis.outputs * axis.stride, max(before + axis.size, taps) - lost)
+    return corner, before, round_up(dense, math.lcm(axis.stride, multiple)) + lost - before - axis.size
 
 
-def _offload(engine: Engine, node: Node, b: Rewriter) -> Value | None:
-    op = node.op
-    is_plain = isinstance(op, Conv) and not op.planar and op.then == X and node.output.dtype == F32
-    if not is_plain or isinstance(job := fit(node, engine), str):
+def _cropped(b: Builder, planes: Value, layer: Layer) -> Value:
+    _, height, width, channels = layer.shape
+    return b.crop(planes, (0, 0, 0, 0), (1, channels, height, width))
+
+
+@dataclass(frozen=True)
+class Offloader:
+    engine: Engine
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(max(KERNEL_SIZES), STRIDES, self.engine.widest_row, KERNEL_SIZES, subsamples=True)
+
+    def offload(self, graph: Graph) -> Graph:
+        return offload_scaled(offload_rounded(pool_before_activations(graph), self), self.limits, self._scaled_job)
+
+    def formats(self, marks: Marks) -> tuple[Format, Format]:
+        return marks.in_16_bits(2 if marks.held and marks.held.dtype == I16 else _HEADROOM)
+
+    def rounded_job(self, b: Builder, marks: Marks, result: Format, layer: Layer) -> Value:
+        job, shift = _Fitted.of(b, layer, self.engine), min(MAX_SHIFT, fitting_shift(layer.weights, I16))
+        groups = job.kernels.shape[-1] // job.op.group  # each floors, which loses half a step on average
+        bias = np.rint(layer.bias + (groups / 2 if shift else 0))
+        if shift < 0 or np.abs(bias).max() > 32767:
+            raise NoIntegerFormError
+        tables = np.rint(np.ldexp(job.kernels, shift)), np.pad(bias, (0, len(job.kernels) - len(bias)))
+        op = replace(job.op, shift=shift, relu=result.low == 0)
+        return b.move_axis(_cropped(b, b.apply(op, job.planes, *(constant(t, I16) for t in tables)), layer), 1, -1)
+
+    def _scaled_job(self, b: Builder, layer: Layer) -> Value:
+        """The longer a sum, the fewer bits each weight gets, so wide layers are split by input channel.
+
+        The size of a part holds its rounding error near 0.4% of its result.
+        """
+        job, (outputs, height, width, inputs) = _Fitted.of(b, layer, self.engine), layer.weights.shape
+        most = round_up(int(math.sqrt(1728 * job.op.group / (height * width))), job.op.group)
+        size = round_up(ceil_div(inputs, ceil_div(inputs, most)), job.op.group)
+        parts, floored = [], np.zeros(outputs)
+        for first in range(0, inputs, size):
+            kernels = job.kernels[..., first : first + size]
+            groups = kernels.shape[-1] // job.op.group
+            integers, steps = scaled_weights(kernels, MAX_SHIFT, groups)
+            macs = layer.macs * min(first + size, inputs) // inputs - layer.macs * first // inputs
+            operands = (
+                b.take(job.planes, 1, first, kernels.shape[-1]),
+                constant(integers),
+                constant(np.zeros(len(kernels), I16)),
+            )
+            parts.append((b.apply(replace(job.op, useful_macs=macs), *operands), steps[:outputs]))
+            floored += steps[:outputs] * groups / 2  # each group's shift loses half a step on average
+        total = constant(floored.reshape(-1, 1, 1), F32)
+        for sums, steps in parts:
+            total = b.map(cast(X, F32) * Y + Z, _cropped(b, sums, layer), constant(steps.reshape(-1, 1, 1), F32), total)
+        return b.move_axis(total, 1, -1)
+
+    def overlap(self, graph: Graph) -> Graph:
+        """A job whose result the CPU needs comes in parts, so that the CPU works on one while the next is running."""
+        readers = graph.readers()
+
+        def split(node: Node, b: Rewriter) -> Value | None:
+            reader, *others = readers[b.original.output]
+            is_followed = reader and not others and isinstance(reader.op, Map | Slice)
+            if not (isinstance(node.op, ShiftConv) and is_followed and node.output.type.size >= _LEAST_OVERLAPPED):
+                return None
+            return by_kernels(b, node, _OVERLAPPED_PARTS, self.engine.rows)
+
+        return rewrite(graph, split, follow_parts)
+
+
+def merge_pools(graph: Graph) -> Graph:
+    return rewrite(graph, _merge_pool, pair_conversions)
+
+
+def _merge_pool(node: Node, b: Rewriter) -> Value | None:
+    side = pooled_square(node)
+    real = b.sole_use(node.inputs[0], Dequantize) if side in STRIDES[1:] else None
+    turned = b.sole_use(real[0].inputs[0], Transpose) if real else None
+    if not (isinstance(node.op, Pool) and real and turned and turned[1].perm == (0, 2, 3, 1)):
         return None
-    x, weights = _balanced(b, *node.inputs[:2])
-    bias = node.inputs[2]
-    peak = b.apply(Reduce("peak", (0, 1, 2, 3)), x)
-    factor = b.map(Literal(_FULL_SCALE) / call("max", X, _SMALLEST_PEAK), peak)
-    planes = job.planes(b, b.map(cast(call("round", X * Y), I16), x, factor))
-
-    kernels, inputs = job.kernels(weights.array), weights.shape[-1]
-    _, height, width, outputs = node.output.shape
-    parts, floored = [], np.zeros(outputs)
-    for first in range(0, inputs, size := _part_channels(job, weights)):
-        part = kernels[..., first : first + size]
-        groups = part.shape[-1] // job.group
-        integers, steps = _scaled(part, groups)
-        macs = node.macs // inputs * min(size, inputs - first)
-        operands = (
-            b.take(planes, 1, first, part.shape[-1]),
-            constant(integers),
-            constant(np.zeros(len(part), I16)),
-        )
-        parts.append((b.apply(ShiftConv(MAX_SHIFT, job.group, macs, job.stride, job.pad), *operands), steps[:outputs]))
-        floored += steps[:outputs] * groups / 2  # each group's shift loses half a step on average
-
-    total = constant(floored.reshape(-1, 1, 1), F32)
-    for sums, steps in parts:
-        corner = b.crop(sums, (0, 0, 0, 0), (1, outputs, height, width))
-        total = b.map(cast(X, F32) * Y + Z, corner, constant(steps.reshape(-1, 1, 1), F32), total)
-    return b.move_axis(b.map(X * Y + Z, total, peak, b.reshape(bias, (outputs, 1, 1))), 1, -1)
+    crop = b.sole_use(turned[0].inputs[0], Slice)
+    found = b.sole_use((crop or turned)[0].inputs[0], ShiftConv)
+    if not found or found[1].stride != 1 or any(size % side for size in found[0].output.shape[2:]):
+        return None
+    if crop and (any(crop[1].starts) or set(crop[1].steps) != {1}):
+        return None
+    (job, op), (_, height, width, channels) = found, node.output.shape
+    b.label = job.label
+    pooled = b.apply(replace(op, stride=side, pool="max" if node.op.kind == "max" else "mean"), *job.inputs)
+    return b.apply(real[1], b.move_axis(b.crop(pooled, (0, 0, 0, 0), (1, channels, height, width)), 1, -1))

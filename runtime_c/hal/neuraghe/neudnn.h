@@ -7,6 +7,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* With neudnn_public.cpp, which adapts the public sources. They use these names for other types. */
+#ifdef NEUDNN_PUBLIC
+#define init_soc adapted_init_soc
+#define munmap_soc adapted_munmap_soc
+#define neu_DDRmalloc adapted_neu_DDRmalloc
+#define neu_DDRfree adapted_neu_DDRfree
+#define spatconv_create adapted_spatconv_create
+#define spatconv_destroy adapted_spatconv_destroy
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -23,7 +33,9 @@ typedef int RET;
 enum { NEU_POOL_MAX = 0, NEU_POOL_AVERAGE = 1, NEU_POOL_SUBSAMPLE = 2 };
 #define NEU_POOLING(method, size) (((method) << 2) + (size) - 1)
 
-typedef struct soc_map *SOCMAP;
+typedef struct soc_map {
+    int *ps7_slcr_addr; /* the clocks' registers; the rest is the driver's own */
+} *SOCMAP;
 
 typedef struct spatconv {
     DATA *kernel;      /* packed slots, bias included, in shared memory */
@@ -51,6 +63,23 @@ RET spatconv_destroy(SPATCONV sc);
 int convolution_hw(SPATCONV sc, DATA *input, DATA *output, SOCMAP soc, SIZE in_s[3], SIZE out_s[3],
                    SIZE stride[2], SIZE pad[2], bool activate, int qf);
 RET convolution_wait(SOCMAP soc, int job_id);
+
+/* The engine's clock is 1000 MHz divided by both divisors. */
+void set_fclk_div(int *ps7_slcr_addr, int div1, int div2);
+void start_fclk(int *ps7_slcr_addr);
+void stop_fclk(int *ps7_slcr_addr);
+
+/* The layers below run on the ARM cores. */
+typedef struct linear_fp16 {
+    int16_t *weights, *bias; /* [output, input], and in the result's format */
+    VARSIZE in_s, out_s;
+    int qf;
+} *LINEAR_FP16;
+
+RET fully_connected(LINEAR_FP16 lin, int16_t *input, int16_t *output, SIZE in_s, SIZE out_s);
+
+/* Padding counts as zeros. */
+RET maxpool(int16_t *input, int16_t *output, SIZE in_s[3], SIZE out_s[3], SIZE kern_s[2], SIZE stride[2], SIZE pad[2]);
 
 #ifdef __cplusplus
 }

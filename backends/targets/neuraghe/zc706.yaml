@@ -1,5 +1,4 @@
 # NEURAghe on a Zynq ZC706: two Cortex-A9 cores and a 4x4 convolution engine.
-# For the Zedboard, set rows and columns to 2 and the ddr size to 128 MiB.
 format: 1
 name: NEURAghe ZC706
 version: "1.9"
@@ -7,14 +6,9 @@ peak_performance: 169 GOPS
 peak_power: 10 W
 global_memory_size: 768 MiB
 cores:
-  - name: arm0
+  - name: arm
     id: 0
-    kind: cpu
-    local_memory_size: 32 KiB
-    cache_size: 512 KiB
-    max_frequency: 800 MHz
-  - name: arm1
-    id: 1
+    count: 2
     kind: cpu
     local_memory_size: 32 KiB
     cache_size: 512 KiB
@@ -24,6 +18,7 @@ cores:
     kind: accelerator
     local_memory_size: 1280 KiB
     max_frequency: 140 MHz
+    gating_available: true # its clock
     operators:
       - name: conv
         modes: [{activation_width: 16, data_width: 16, performance: 160 GOPS}]

@@ -1,0 +1,1 @@
+"""What the platforms share of moving layers to their accelerators."""
