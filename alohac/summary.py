@@ -1,6 +1,6 @@
 """Plain text for the terminal: tables, and the summary of a compile."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from alohac.backends.emit.manifest import Manifest
@@ -35,22 +35,35 @@ def summarize(manifest: Manifest) -> str:
         f"MACs     {macs:,} in {len(steps)} steps",
     ]
     lines[3:3] = [f"section  {s['section']}: {s['bytes']:,} bytes of {s['memory']}" for s in manifest["sections"]]
-    counts, work = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-    for step in steps:
-        counts[step["core"], step["precision"]] += 1
-        work[step["core"], step["precision"]] += step["macs"]
-    for (core, precision), count in counts.items():
-        share = f", {work[core, precision] / macs:.1%} of the MACs" if macs else ""
-        lines.append(f"  {printable(core)}: {count} step(s) in {precision}{share}")
+    lines[3:3] = [
+        f"static   {size:,} bytes of {name}" for name, size in manifest.get("static_memory_bytes", {}).items()
+    ]
+    lines += _core_lines(steps, macs)
     reasons = Counter(step["cpu_reason"] for step in steps if "cpu_reason" in step)
     lines += [f"  {count} layer(s) stay on the CPU: {reason}" for reason, count in reasons.items()]
     report = manifest.get("quantization")
     converts = any(step["op"] == "reduce" and step["float"] for step in steps)
-    if scales_at_run_time := converts and not report and any(step["accelerated"] for step in steps):
+    if (
+        scales_at_run_time := converts
+        and not report
+        and any(step["accelerated"] and step["precision"] == "int16" for step in steps)
+    ):
         lines.append("  with --calibrate DATA, tensors stay 16-bit between layers, and the CPU does not rescale them")
     if report or (manifest["integer_macs"] and not scales_at_run_time):
         lines += _integer_lines(manifest)
     return "\n".join([*_layer_table(report), *lines] if report else lines)
+
+
+def _core_lines(steps: Sequence[Manifest], macs: int) -> Iterator[str]:
+    """Numbered cores of one kind share a line."""
+    groups = defaultdict(list)
+    for step in steps:
+        groups[step["core"].rstrip("0123456789"), step["precision"]].append(step)
+    for (kind, precision), own in groups.items():
+        cores = {step["core"] for step in own}
+        where = f"{len(cores)} x {kind}" if len(cores) > 1 else cores.pop()
+        share = f", {sum(step['macs'] for step in own) / macs:.1%} of the MACs" if macs else ""
+        yield f"  {printable(where)}: {len(own)} step(s) in {precision}{share}"
 
 
 def _integer_lines(manifest: Manifest) -> Iterator[str]:

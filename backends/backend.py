@@ -34,6 +34,7 @@ class Platform:
     init: Sequence[str] = ()
     run_prologue: Sequence[str] = ()
     deinit: Sequence[str] = ()
+    memory_bytes: Mapping[str, int] = field(default_factory=dict)  # of the static arrays that `declarations` defines
     runtime: Sequence[str] = ()  # further files of the runtime
     files: Mapping[str, str] = field(default_factory=dict)  # generated, by their path in the project
     emulator: Sequence[str] = ()  # the paths of the sources that stand in for the vendor's library

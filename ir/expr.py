@@ -175,3 +175,4 @@ def clamp(x: Expr, low: Expr | float, high: Expr | float) -> Expr:
 
 
 X, Y, Z = Operand(0), Operand(1), Operand(2)
+SOFTPLUS = call("max", X, 0.0) + call("log1p", call("exp", call("neg", call("abs", X))))

@@ -19,14 +19,14 @@ def fold_batch_norms(graph: Graph) -> Graph:
     return rewrite(graph, _fold)
 
 
-def _affine_form(expr: Expr, operands: Sequence[Value]) -> Affine | None:
+def affine_form(expr: Expr, operands: Sequence[Value]) -> Affine | None:
     """Slope and intercept of `expr` in its one computed operand, if it is affine."""
     if isinstance(expr, Operand):
         value = operands[expr.index]
         return (None, value.array.astype(np.float64)) if value.is_constant else (np.ones(()), np.zeros(()))
     if not isinstance(expr, Call):
         return None, expr.evaluate([]).astype(np.float64)
-    forms = [form for argument in expr.arguments if (form := _affine_form(argument, operands))]
+    forms = [form for argument in expr.arguments if (form := affine_form(argument, operands))]
     if len(forms) != 2 or len(expr.arguments) != 2:
         return None
     (slope, intercept), (other_slope, other) = forms
@@ -54,7 +54,7 @@ def _fold(node: Node, b: Rewriter) -> Value | None:
     x, weights, bias = layer.inputs[:3]
     per_channel = all(value.type.size == max(value.shape[-1:], default=1) for value in node.inputs if value.is_constant)
     with np.errstate(all="ignore"):
-        form = _affine_form(node.op.expr, node.inputs) if per_channel else None
+        form = affine_form(node.op.expr, node.inputs) if per_channel else None
         if not (weights.is_constant and bias.is_constant and form and form[0] is not None):
             return None
         slope, intercept = (np.broadcast_to(term.reshape(-1), bias.shape) for term in (form[0], form[1]))

@@ -89,8 +89,9 @@ def make_manifest(program: Program, backend: Backend) -> Manifest:
     unit = program.unit
     graph, schedule = unit.module.graph, unit.module.scheduled
     tools = None if backend.builds_natively else backend.toolchain
+    static = dict(program.platform.memory_bytes)
     used = Counter(schedule.memory_sizes()) + unit.staged_bytes
-    memories = {name: size for name, size in used.items() if name not in program.section_bytes}
+    memories = {name: size for name, size in used.items() if name not in program.section_bytes | static}
     return {
         "format": FORMAT_VERSION,
         "generator": "alohac",
@@ -104,6 +105,7 @@ def make_manifest(program: Program, backend: Backend) -> Manifest:
         "arena_bytes": memories.pop(ARENA),
         "arena_align": backend.alignment,
         "other_memory_bytes": memories,
+        **({"static_memory_bytes": static} if static else {}),
         "sections": [
             {"memory": memory.name, "section": memory.section, "read_only": memory.read_only, "bytes": nbytes}
             for memory in backend.architecture.memories

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from alohac.ir.builder import Builder
 from alohac.ir.errors import require
-from alohac.ir.expr import Expr, Literal, X, Y, Z, call, cast, clamp
+from alohac.ir.expr import SOFTPLUS, Expr, Literal, X, Y, Z, call, cast, clamp
 from alohac.ir.graph import Value, constant
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers, numpy_dtype
 from alohac.ir.types import DTYPES, F32, DType, TensorType
@@ -29,8 +29,6 @@ def _gelu(approximate: str) -> Expr:
     return X * 0.5 * (call("erf", X * math.sqrt(0.5)) + 1.0)
 
 
-_SOFTPLUS = call("max", X, 0.0) + call("log1p", call("exp", call("neg", call("abs", X))))
-
 # Float functions of one input. Recurrent layers name their activations from this table too.
 ACTIVATIONS: dict[str, Callable[[Attributes], Expr]] = {
     "Affine": lambda a: X * a.get("alpha", 1.0) + a.get("beta", 0.0),
@@ -43,7 +41,7 @@ ACTIVATIONS: dict[str, Callable[[Attributes], Expr]] = {
     "ScaledTanh": lambda a: call("tanh", X * a.get("beta", 1.0)) * a.get("alpha", 1.0),
     "Selu": lambda a: _elu(a.get("alpha", 1.6732632)) * a.get("gamma", 1.050701),
     "Sigmoid": lambda a: call("sigmoid", X),
-    "Softplus": lambda a: _SOFTPLUS,
+    "Softplus": lambda a: SOFTPLUS,
     "Softsign": lambda a: X / (call("abs", X) + 1.0),
     "Tanh": lambda a: call("tanh", X),
     "ThresholdedRelu": lambda a: call("if_less", a.get("alpha", 1.0), X, X, 0.0),

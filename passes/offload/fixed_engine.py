@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from alohac.ir.builder import Builder
-from alohac.ir.expr import X, Y, cast
+from alohac.ir.expr import Literal, X, Y, call, cast
 from alohac.ir.formats import Format
 from alohac.ir.graph import Graph, Value, constant
 from alohac.ir.ops import FixedConv
@@ -34,6 +34,7 @@ class FixedEngine:
     sum_bits: int
     byte_sum_bits: int  # with 8-bit weights
     has_byte_bias: bool  # whether the bias has the weights' type, and not always 16 bits
+    vectors_have_relu: bool = True
 
     def offload(self, graph: Graph) -> Graph:
         graph = offload_rounded(pool_before_activations(widen_bytes(graph, self.limits)), self)
@@ -53,6 +54,7 @@ class FixedEngine:
     def rounded_job(self, b: Builder, marks: Marks, result: Format, layer: Layer) -> Value:
         """Bytes must keep the model's weights exactly. 16-bit weights give up bits until no sum can overflow."""
         layer = _with_short_pads(b, layer)
+        relu_apart = result.low == 0 and not self.vectors_have_relu and layer.x.shape[1:3] == (1, 1)
         for dtype in [I8] * marks.has_byte_weights + [I16] * (layer.x.dtype == I16):
             bias_type = dtype if self.has_byte_bias else I16
             for shift in range(min(31, fitting_shift(layer.weights, dtype)), -1, -1):
@@ -61,9 +63,12 @@ class FixedEngine:
                     break
                 fraction = min(shift, fitting_shift(layer.bias, bias_type))
                 weights, bias = np.rint(scaled).astype(dtype), np.rint(np.ldexp(layer.bias, fraction)).astype(bias_type)
-                op = replace(self._operator(layer, shift), bias_shift=shift - fraction, relu=result.low == 0)
+                op = replace(
+                    self._operator(layer, shift), bias_shift=shift - fraction, relu=result.low == 0 and not relu_apart
+                )
                 if op.bias_shift < 32 and self.holds_sums(op, layer.x.dtype, weights, bias):
-                    return _on_planes(b, op, layer.x, weights, bias)
+                    sums = _on_planes(b, op, layer.x, weights, bias)
+                    return b.map(call("max", X, Literal(0, sums.dtype)), sums) if relu_apart else sums
         raise NoIntegerFormError
 
     def _scaled_job(self, b: Builder, layer: Layer) -> Value:

@@ -27,6 +27,7 @@ class Limits:
     taps: int  # the most on a side
     strides: Sequence[int]
     width: int = 2**30  # of an input row, with its padding
+    longest_sum: int = 2**30  # the inputs of one result
     squares: Ints = ()  # if every kernel costs as much as the next of these sizes
     subsamples: bool = False  # whether a stride, the same along both axes, only drops results
     depthwise: bool = False
@@ -126,15 +127,18 @@ def _views(folding: Sequence[_Folding]) -> int:
     return math.prod(len(axis.starts) for axis in folding) * any(axis.copies for axis in folding)
 
 
-def _cheapest_folding(axes: Sequence[Axis], limits: Limits, may_copy: bool) -> list[_Folding] | None:
+def _cheapest_folding(axes: Sequence[Axis], limits: Limits, depth: int, may_copy: bool) -> list[_Folding] | None:
     def cost(folding: list[_Folding]) -> int:
         taps = [axis.taps for axis in folding]
         area = next((side * side for side in limits.squares if side >= max(taps)), math.prod(taps))
         dropped = folding[0].stride ** 2 if limits.subsamples else 1
         return max(1, _views(folding)) * area * dropped + _views(folding) * _COPY_COST
 
-    allowed = [folding for folding in _foldings(axes, limits) if _views(folding) <= _MAX_VIEWS * may_copy]
-    return min(allowed, key=cost, default=None)
+    def is_allowed(folding: list[_Folding]) -> bool:
+        inputs = depth * math.prod(len(axis.starts) * axis.taps for axis in folding)
+        return _views(folding) <= _MAX_VIEWS * may_copy and inputs <= limits.longest_sum
+
+    return min(filter(is_allowed, _foldings(axes, limits)), key=cost, default=None)
 
 
 def _folded(b: Builder, layer: Layer, folding: list[_Folding]) -> Layer:
@@ -215,7 +219,7 @@ def refusal(node: Node, limits: Limits) -> str | None:
     if shape[0] * groups > _MAX_JOBS:
         return f"its images and groups would take more than {_MAX_JOBS} jobs"
     is_depthwise = shape[-1] != groups * node.inputs[1].shape[-1]
-    if not _cheapest_folding(axes, limits, may_copy=not is_depthwise):
+    if not _cheapest_folding(axes, limits, node.inputs[1].shape[-1], may_copy=not is_depthwise):
         return "its window is too large for the engine, even in parts"
     return None
 
@@ -227,7 +231,7 @@ def legalized(
     (shape, axes), groups = _as_images(node), _separate_groups(node, limits)
     x, filters = b.reshape(x, shape), weights.reshape(len(weights), axes[0].taps, axes[1].taps, -1)
     depth, macs = shape[-1] // groups, node.macs // (shape[0] * groups)
-    folding = _cheapest_folding(axes, limits, may_copy=depth == filters.shape[-1])
+    folding = _cheapest_folding(axes, limits, filters.shape[-1], may_copy=depth == filters.shape[-1])
     assert folding
     images = []
     for image in range(shape[0]):

@@ -69,7 +69,7 @@ class Offloader:
 
     @property
     def limits(self) -> Limits:
-        return Limits(max(KERNEL_SIZES), STRIDES, self.engine.widest_row, KERNEL_SIZES, subsamples=True)
+        return Limits(max(KERNEL_SIZES), STRIDES, self.engine.widest_row, squares=KERNEL_SIZES, subsamples=True)
 
     def offload(self, graph: Graph) -> Graph:
         return offload_scaled(offload_rounded(pool_before_activations(graph), self), self.limits, self._scaled_job)

@@ -1,0 +1,16 @@
+# An ARC HS47D, which has caches instead of XY memory. The size of its memory is assumed.
+format: 1
+name: ARC HS47D
+global_memory_size: 1 GiB
+kernel_memory_size: 1 GiB
+cores:
+  - {name: arc, id: 0, kind: cpu}
+  - name: mli # the core's DSP unit, which MLI's kernels use
+    id: 1
+    kind: accelerator
+    operators:
+      - name: conv
+        modes:
+          - {activation_width: 16, data_width: 16}
+          - {activation_width: 16, data_width: 8}
+          - {activation_width: 8, data_width: 8}

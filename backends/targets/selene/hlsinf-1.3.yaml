@@ -1,0 +1,20 @@
+# SELENE with HLSinf's configuration 1.3, in float32. The sizes of the memories are assumed.
+format: 1
+name: SELENE with HLSinf 1.3
+global_memory_size: 1 GiB
+cores:
+  - {name: noelv, id: 0, kind: cpu, max_frequency: 100 MHz}
+  - name: hlsinf
+    id: 1
+    kind: accelerator
+    max_frequency: 100 MHz
+    operators:
+      - name: conv
+        modes: [{activation_width: 32, data_width: 32}]
+    parameters:
+      cpi: 8 # input channels of a block
+      cpo: 4 # output channels of a block
+      wmax: 256 # columns of a row
+      hmax: 128 # rows of a band
+memories:
+  - {name: shared, size: 512 MiB} # that SAF can allocate
