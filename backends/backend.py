@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from alohac.backends.emit.unit import Unit
 from alohac.backends.kernel import Kernel
@@ -42,6 +42,14 @@ class Platform:
     make: str = ""  # for the Makefile, after its variables and its first rule
     cmake: str = ""
 
+    def __add__(self, other: "Platform") -> "Platform":
+        def joined(first: Any, second: Any) -> Any:
+            if isinstance(first, str):
+                return "\n".join(filter(None, (first, second)))
+            return {**first, **second} if isinstance(first, Mapping) else [*first, *second]
+
+        return Platform(**{name: joined(mine, getattr(other, name)) for name, mine in vars(self).items()})
+
 
 def integer_passes(isa: InstructionSet, byte_types: Sequence[DType] = ()) -> list[Pass]:
     """Where nothing asks for one type of byte, a tensor takes the type in which it needs no zero point."""
@@ -65,6 +73,7 @@ class Backend:
     takes_blob = False  # whether the caller gives the weights at run time
     threads = 1  # that share a large step on the CPU, through OpenMP
     runs_in_epochs = False
+    gates_unused_parts = True  # unless each is only powered while a model has it open
     fixed_point_engine: FixedPointEngine | None = None
     splitting: Sequence[Pass] = ()
 

@@ -3,11 +3,17 @@
 #ifndef ALOHAC_H
 #define ALOHAC_H
 
-#include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#if __STDC_HOSTED__ || !defined(__hexagon__)
+#include <math.h>
 #include <string.h>
+#else
+void *memcpy(void *to, const void *from, size_t bytes);
+void *memset(void *to, int value, size_t bytes);
+#endif
 
 #if defined(__GNUC__)
 #define ALOHAC_INLINE static inline __attribute__((always_inline, unused))

@@ -64,7 +64,8 @@ def plan_power(module: Module, backend: Backend) -> PowerPlan:
     ]
     work_before = list(itertools.accumulate(work, initial=0))
     for part in gated:
-        plan.init.append(backend.switched(part, False))
+        if backend.gates_unused_parts or part.name in (cores if isinstance(part, Core) else memories):
+            plan.init.append(backend.switched(part, False))
         for span in _joined((cores if isinstance(part, Core) else memories)[part.name], work_before):
             plan.before[span.start].append(backend.switched(part, True))
             plan.after[span[-1]].append(backend.switched(part, False))

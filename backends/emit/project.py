@@ -2,19 +2,16 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from alohac import runtime_c
 from alohac.backends.backend import Backend
-from alohac.backends.emit.code import wrapped
 from alohac.backends.emit.constants import ConstantPool
 from alohac.backends.emit.golden import make_golden
 from alohac.backends.emit.manifest import Manifest, check_limits, make_manifest
 from alohac.backends.emit.program import Program, emit_program
+from alohac.backends.emit.rendering import templates
 from alohac.backends.emit.syntax import C_TYPES, number, quoted
 from alohac.ir.errors import InputError
 from alohac.ir.module import Module
@@ -41,19 +38,6 @@ def check_name(name: str) -> None:
         raise InputError(f"--name {name!r} must be a letter, then up to 39 letters, digits or underscores")
     if name.lower() in ("c", "m", "gcc", *_SYSTEM_HEADERS.split()) or runtime_c.exists(f"{name.lower()}.h"):
         raise InputError(f"--name {name!r} is taken by a C header or library; choose another")
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters["wrapped"] = wrapped
-    return environment
 
 
 def _ports(program: Program, pool: ConstantPool) -> list[dict[str, Any]]:
@@ -125,9 +109,10 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
     texts = {f"runtime/{file}": text for file, text in runtime.items()} | dict(platform.files)
     system = backend.toolchain.test_files if backend.toolchain else ["hosted.c"]
     texts |= {f"test/{file}": runtime_c.read(file) for file in ("harness.h", "selftest.c", "runner.c", *system)}
-    for template in _templates().list_templates():
+    environment = templates(Path(__file__).with_name("templates"))
+    for template in environment.list_templates():
         path = re.sub("^model", name, template.removesuffix(".j2")).replace("ports.c", "test/ports.c")
-        texts[path] = _templates().get_template(template).render(context)
+        texts[path] = environment.get_template(template).render(context)
     files = {path: text.encode() for path, text in texts.items()}
     files |= {
         path: data

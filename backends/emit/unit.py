@@ -178,6 +178,11 @@ class Function(Code):
         """The first element that the run's rows have, in a tensor with as many rows as the node."""
         return value.type.size // len(self.node.rows) * self.run.rows.start
 
+    def is_aligned(self, value: Value, elements: int) -> bool:
+        """Whether it is known to start at a multiple of so many elements, which the caller's tensors are not."""
+        place = self.unit.module.scheduled.places.get(value)
+        return bool(place and place.buffer.memory != ARENA and not place.offset % (elements * value.dtype.itemsize))
+
     def ring(self, value: Value) -> int:
         place = self.unit.module.scheduled.places.get(value)
         return place.buffer.ring if place else 0

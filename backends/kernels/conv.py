@@ -108,6 +108,10 @@ class ConvKernel(GeneratedKernel[Linear]):
         op, (filters, bias) = self.op(f.node), (value.array for value in f.node.inputs[1:3])
         (products, pixels, width), groups = self._plan(f.node, f.run.rows), _groups(op)
         products, geometry = products.writing_to(f.unit), layer_geometry(f.node, f.run.rows)
+        products = replace(
+            products,
+            is_aligned=f.is_aligned(f.node.inputs[0], products.depth) and not filters.shape[-1] % products.depth,
+        )
         channels = geometry.outputs // groups
         weights = products.padded(filters.reshape(groups, channels, -1))
 

@@ -20,6 +20,7 @@ class Dot:
     operand: str  # the C type that the loads give
     load_input: str
     load_weights: Mapping[int, str]  # by their bits
+    load_aligned_input: str = ""  # a cheaper load of inputs that start at a multiple of their size
     load_unpacked: str = ""  # a cheaper load of weights that have been stored as operands
     weight_operand: str = ""  # if it differs
     by_lane: bool = False  # whether a step has a vector of weights for each input, instead of a group for each lane

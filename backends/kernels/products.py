@@ -24,6 +24,7 @@ class Products:
     four_bit: bool = False
     subtracted: int = 0
     unpacks: bool = False  # whether the steps read weights that were unpacked to 16 bits in scratch
+    is_aligned: bool = False  # whether the inputs of every step start at a multiple of their size
     _dialect: Dialect | None = None
 
     def writing_to(self, unit: Unit) -> "Products":
@@ -133,7 +134,9 @@ class Products:
 
     def splat_input(self, pointer: str, index: Index) -> str:
         if self.dot:
-            return f"{self.dot.load_input}({address(pointer, index)})"
+            return (
+                f"{(self.is_aligned and self.dot.load_aligned_input) or self.dot.load_input}({address(pointer, index)})"
+            )
         return self.dialect.splat(self.x, str(Index.of(f"{pointer}[{index}]") + -self.subtracted))
 
     def load_inputs(self, pointer: str, index: Index, count: int) -> str:

@@ -53,7 +53,7 @@ def offload_cells(graph: Graph, banks: Banks) -> Graph:
 def _rounded(
     op: ShiftRecurrent, dtype: DType, weights: Array, bias: Array, width: int
 ) -> tuple[ShiftRecurrent, Array, Array] | None:
-    """The weights of the input, which are for its integers, get a scale of their own from the input's nominal format."""
+    """The input's weights, which are for its integers, get a scale of their own from its nominal format."""
     of_input, of_state = np.split(weights, [width], axis=-1)
     input_most = fitting_shift(of_input, dtype)
     for fraction in range(min(fitting_shift(of_state, dtype), input_most, 24), _LEAST_STATE_FRACTION, -1):

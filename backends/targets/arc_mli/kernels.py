@@ -145,9 +145,8 @@ class ConvKernel(MliKernel):
             body.append(self._tiling(unit, tiler, tile, **function, relu=op.relu, weight_window=window))
             return braced([*body, _checked("mli_in_tiles(&tiling, &in, &weights, &bias, &out)")])
         if not is_dense:
-            body.append(
-                f"static const mli_conv2d_cfg cfg = {initializer({'relu.type': op.relu and 'MLI_RELU_GEN'} | _travel(axes))};"
-            )
+            cfg = initializer({"relu.type": op.relu and "MLI_RELU_GEN"} | _travel(axes))
+            body.append(f"static const mli_conv2d_cfg cfg = {cfg};")
         return braced([*body, _checked(f"{name}(&in, &weights, &bias, {'' if is_dense else '&cfg, '}&out)")])
 
 

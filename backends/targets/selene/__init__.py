@@ -75,7 +75,7 @@ class Selene(AcceleratedBackend):
         state = "selene_state *const state = arena;"
         return Platform(
             headers=["selene_state.h"],
-            declarations=f"{self.state_check('selene_state')}\nenum {{ WEIGHTS = {weights} }}; /* where they start in the shared buffer */",
+            declarations=f"{self.state_check('selene_state')}\nenum {{ WEIGHTS = {weights} }}; /* their offset */",
             init=[
                 state,
                 f"if (selene_open(state, WEIGHTS + {unit.staged_bytes[SHARED]})) return 1;",

@@ -84,7 +84,7 @@ class Engine:
         return marks.source.stored_as(U8), marks.held.stored_as(U8)
 
     def rounded_job(self, b: Builder, marks: Marks, result: Format, layer: Layer) -> Value:
-        """There is no multiplier after the sums, so each block of outputs gets the finest shift that its weights allow."""
+        """There is no multiplier after the sums, so each block of outputs gets its finest shift."""
         op, blocks, kernels, bias = self._fitted(b, layer)
         shifts = [min(_MAX_SHIFT, fitting_shift(block, I8)) for block in np.split(kernels, len(kernels) // self.cpo)]
         each = np.repeat(shifts, self.cpo)

@@ -1,5 +1,8 @@
 """Transform layers between the CPU's channels-last images and the engine's blocks, and how to do without most."""
 
+from collections.abc import Mapping, Sequence
+from functools import partial
+
 import numpy as np
 
 from alohac.ir.builder import Builder
@@ -101,14 +104,20 @@ def _sink_transform(node: Node, b: Rewriter) -> Value | None:
     return blocks and from_blocks(b, blocks, node.output.shape[3])
 
 
-def _cancel_transforms(node: Node, b: Rewriter) -> Value | None:
+def _cancel_transforms(readers: Mapping[Value, Sequence[Node | None]], node: Node, b: Rewriter) -> Value | None:
     flat = made_by(node.inputs[0], Reshape) if node.op == Transpose(_TO_BLOCKS) else None
     if not flat:
         return None
-    image, (count, height, width, block) = flat[0].inputs[0], node.output.shape
-    pad = made_by(image, Pad)
-    is_filled = pad and not any(pad[1].before + pad[1].after[:3])
-    blocks = _blocks_behind(pad[0].inputs[0] if pad and is_filled else image)
+    image, (count, height, width, block), old = flat[0].inputs[0], node.output.shape, b.original.output
+    if (pad := made_by(image, Pad)) and not any(pad[1].before + pad[1].after[:3]):
+        # The blocks have other values than zero there, which only zero weights may meet.
+        filler = slice(pad[0].inputs[0].shape[-1], None)
+        if all(
+            r and isinstance(r.op, BlockedConv) and r.inputs[0] is old and not r.inputs[1].array[..., filler].any()
+            for r in readers[old]
+        ):
+            image = pad[0].inputs[0]
+    blocks = _blocks_behind(image)
     if not blocks or blocks.shape[1:3] != (height, width) or blocks.type.size != node.output.type.size:
         return None
     if block % blocks.shape[3]:
@@ -122,10 +131,4 @@ def _cancel_transforms(node: Node, b: Rewriter) -> Value | None:
 def keep_blocks(graph: Graph) -> Graph:
     """Carries blocks through what lies between two engine layers, so that transforms stay only at the CPU's layers."""
     graph = fuse_maps(graph, lambda expr, inputs: len(inputs) == 1 and expr in (MISH, call("tanh", SOFTPLUS)))
-    readers = graph.readers()
-
-    def cancel(node: Node, b: Rewriter) -> Value | None:
-        is_for_engine = all(r and isinstance(r.op, BlockedConv) for r in readers[b.original.output])
-        return _cancel_transforms(node, b) if is_for_engine else None
-
-    return rewrite(graph, _sink_transform, cancel)
+    return rewrite(graph, _sink_transform, partial(_cancel_transforms, graph.readers()))
