@@ -6,10 +6,13 @@ from typing import Any
 from alohac import folder, toolchain
 from alohac.summary import printable, table
 
+# Under QEMU, a platform's emulator would be counted as if it were the model.
+_NATIVELY = "CROSS=0"
+
 
 def _figures(project: Path, program: str, nanoseconds: float) -> dict[str, int]:
     (project / "duration").write_bytes(int(nanoseconds).to_bytes(8, "little"))
-    lines = toolchain.start(project, f"count-{program}").splitlines()
+    lines = toolchain.start(project, f"count-{program}", _NATIVELY).splitlines()
     return {name: int(value) for name, value in map(str.split, lines)}
 
 
@@ -18,7 +21,7 @@ def measure_project(project: Path, seconds: float) -> dict[str, Any]:
     manifest = folder.read_manifest(project)
     counted = "cross" in manifest  # and so the same in every round
     duration = 0 if counted else seconds * 1e9
-    with toolchain.built_copy(project, "obj/runner", "obj/tracer") as copy:
+    with toolchain.built_copy(project, "obj/runner", "obj/tracer", _NATIVELY) as copy:
         whole, traced = _figures(copy, "runner", duration), _figures(copy, "tracer", duration / 2)
         flash_bytes, static_bytes = toolchain.footprint(manifest, copy)
 

@@ -30,7 +30,7 @@ class LoadedModel:
         if "cross" in manifest:
             raise InputError(f"code for {manifest['target']} cannot run in this process; save it, and use `alohac run`")
         with toolchain.built_in_memory(project, "shared") as directory:
-            library = ctypes.CDLL(f"{directory}/lib{name}.so")
+            self.library = library = ctypes.CDLL(f"{directory}/lib{name}.so")
         self._arena = _aligned(manifest["arena_bytes"], manifest["arena_align"])
         self._blob = _aligned(manifest["blob_bytes"], manifest["arena_align"])
         start = library[f"{name}_init_with" if self._blob.size else f"{name}_init"]

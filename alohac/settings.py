@@ -112,7 +112,7 @@ def backend_of(module: Module) -> Backend:
     entry = find_target(options["target"])
     architecture = load_architecture(entry.architecture)
     if "arch" in options:
-        architecture = parse_architecture(options["arch"], "the architecture").completed_by(architecture)
+        architecture = parse_architecture(options["arch"], "the architecture", architecture)
     if "cores" in options:
         architecture = architecture.with_cores(options["cores"].split(","))
     styles: dict[str | None, KernelStyle] = {"reference": "reference", "compact": "compact", "flash": "compact"}

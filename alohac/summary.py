@@ -39,8 +39,7 @@ def summarize(manifest: Manifest) -> str:
         f"static   {size:,} bytes of {name}" for name, size in manifest.get("static_memory_bytes", {}).items()
     ]
     lines += _core_lines(steps, macs)
-    reasons = Counter(step["cpu_reason"] for step in steps if "cpu_reason" in step)
-    lines += [f"  {count} layer(s) stay on the CPU: {reason}" for reason, count in reasons.items()]
+    lines += _reason_lines(steps)
     report = manifest.get("quantization")
     converts = any(step["op"] == "reduce" and step["float"] for step in steps)
     if (
@@ -66,6 +65,18 @@ def _core_lines(steps: Sequence[Manifest], macs: int) -> Iterator[str]:
         yield f"  {printable(where)}: {len(own)} step(s) in {precision}{share}"
 
 
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MAX_LISTED]) + (f", and {len(names) - _MAX_LISTED} more" if names[_MAX_LISTED:] else "")
+
+
+def _reason_lines(steps: Sequence[Manifest]) -> Iterator[str]:
+    layers = defaultdict(list)
+    for step in (step for step in steps if "cpu_reason" in step):
+        layers[step["cpu_reason"]].append(repr(printable(step["name"])))
+    for reason, names in layers.items():
+        yield f"  {len(names)} layer(s) stay on the CPU: {reason}\n    {_listed(names)}"
+
+
 def _integer_lines(manifest: Manifest) -> Iterator[str]:
     weights = Counter[int]()
     for step in manifest["steps"]:
@@ -76,8 +87,7 @@ def _integer_lines(manifest: Manifest) -> Iterator[str]:
         )
     floats = [f"{step['op']} {printable(step['name'])!r}" for step in manifest["steps"] if step["float"]]
     if floats:
-        more = f", and {len(floats) - _MAX_LISTED} more" if len(floats) > _MAX_LISTED else ""
-        yield f"in float {', '.join(floats[:_MAX_LISTED])}{more}"
+        yield f"in float {_listed(floats)}"
     for side in ("input", "output"):
         for port in manifest[f"{side}s"]:
             if "scale" in port:

@@ -82,9 +82,9 @@ def built_in_memory(project: Project, *goals: str) -> Iterator[Path]:
         yield Path(directory)
 
 
-def start(project: Path, goal: str) -> str:
+def start(project: Path, goal: str, *variables: str) -> str:
     """Runs a goal that starts a built program, natively or under the target's emulator."""
-    if (result := _make(project, goal)).returncode:
+    if (result := _make(project, goal, *variables)).returncode:
         raise ConstraintError(f"the model failed:\n{_last_lines(result.stdout + result.stderr)}")
     return result.stdout
 

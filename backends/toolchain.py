@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 class Toolchain:
     prefix: str  # of the GNU tools, which also link
     flags: str
-    runner: str  # starts the program that follows it
+    runner: str  # starts the program that follows it; empty if nothing can
     packages: dict[str, str]  # by program, the Debian packages that bring it
     clang_target: str = ""
     prefers_clang: bool = False  # where that is installed
     board: dict[str, int] = field(default_factory=dict)  # the addresses and sizes of a bare-metal board
+    openmp: bool = False
 
     @property
     def test_files(self) -> list[str]:

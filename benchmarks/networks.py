@@ -78,4 +78,16 @@ def tiny_yolo_v2():
     return g.model(g.conv(x, 1024, 125, 1))
 
 
+def vgg16():
+    g = OnnxGraph()
+    x, channels = g.input(1, 3, 224, 224), 3
+    for outputs, layers in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
+        for _ in range(layers):
+            x, channels = g.Relu(g.conv(x, channels, outputs, 3)), outputs
+        x = g.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2])
+    x = g.Relu(g.dense(g.Flatten(x), 512 * 7 * 7, 4096))
+    return g.model(g.dense(g.Relu(g.dense(x, 4096, 4096)), 4096, 1000))
+
+
+LARGE_NETWORKS = {"vgg16": vgg16}  # only where they are named
 NETWORKS = {network.__name__: network for network in (cifar10, lstm, mobilenet_v2, resnet18, tiny_yolo_v2)}

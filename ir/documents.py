@@ -1,7 +1,6 @@
 """Reads the YAML and JSON files that users write, into checked records."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,9 +38,11 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def parse_document(
-    record: type[RecordT], text: str, source: str, convert: Callable[[dict[str, Any]], dict[str, Any]] = dict
-) -> RecordT:
+def parse_document(record: type[RecordT], text: str, source: str) -> RecordT:
+    return checked_record(record, parse_fields(text, source), source)
+
+
+def parse_fields(text: str, source: str) -> dict[str, Any]:
     if len(text) > MAX_DOCUMENT_CHARACTERS:
         raise InputError(f"{source} is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters")
     try:
@@ -52,15 +53,17 @@ def parse_document(
         raise InputError(f"{source}: {problem}") from None
     if not isinstance(contents, dict):
         raise InputError(f"{source} must hold a mapping of keys to values")
+    return contents
+
+
+def checked_record(record: type[RecordT], fields: dict[str, Any], source: str) -> RecordT:
     try:
-        return record.model_validate(convert(contents))
+        return record.model_validate(fields)
     except pydantic.ValidationError as error:
         problems = [_describe(problem) for problem in error.errors()]
         if len(problems) > _MAX_LISTED_ERRORS:
             problems[_MAX_LISTED_ERRORS:] = [f"and {len(problems) - _MAX_LISTED_ERRORS} more"]
         raise InputError("\n  ".join([f"{source}:", *problems])) from None
-    except ValueError as error:
-        raise InputError(f"{source}: {error}") from None
 
 
 def _describe(problem: Any) -> str:

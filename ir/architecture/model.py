@@ -182,14 +182,6 @@ class Architecture(_Record):
         chosen = [core for core in self.cores if any(map(core.is_named, names))]
         return self.model_copy(update={"cores": [self.cpu] * all(core.kind != "cpu" for core in chosen) + chosen})
 
-    def completed_by(self, usual: "Architecture") -> Self:
-        """ALOHA's own files cannot give an engine's parameters and memories, so it is taken to be the usual one."""
-        if self.memories or any(core.parameters for core in self.cores):
-            return self
-        sizes = next((core.parameters for core in usual.accelerators), {})
-        cores = [c.model_copy(update={"parameters": sizes}) if c in self.accelerators else c for c in self.cores]
-        return self.model_copy(update={"cores": cores, "memories": [m for m in usual.memories if not m.section]})
-
     def linked_memories(self, read_only: bool) -> list[Memory]:
         """Those with a section, fastest first, or else as they are listed."""
         chosen = [memory for memory in self.memories if memory.section and memory.read_only == read_only]

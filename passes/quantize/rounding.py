@@ -112,6 +112,27 @@ def _compensated(steps: Array, covariance: Array, grid: Grid) -> Array:
     return np.asarray(columns[:, np.argsort(order)].transpose(0, 2, 1))
 
 
+def _with_balanced_rows(errors: Array) -> Array:
+    """The steps of -1, 0 or 1 that bring the sum of each row of rounding errors within a half, at the least cost."""
+    excess = np.rint(errors.sum(axis=-1, keepdims=True))
+    ranks = np.argsort(np.argsort(-errors * np.sign(excess), axis=-1, kind="stable"), axis=-1)
+    return np.asarray(-np.sign(excess) * (ranks < np.abs(excess)))
+
+
+def balanced_rounding(steps: Array) -> Array:
+    """Rounds [outputs, *taps, inputs] without data, so that the errors cancel over each kernel and each output.
+
+    Neighbouring pixels are alike and activations have a mean, so those sums of errors do the most harm.
+    """
+    kernels = steps.reshape(len(steps), -1, steps.shape[-1]).transpose(0, 2, 1)
+    whole = np.rint(kernels)
+    whole += _with_balanced_rows(whole - kernels)
+    errors = whole - kernels
+    flips = _with_balanced_rows(errors.sum(axis=-1))[..., None]
+    whole += flips * (np.arange(kernels.shape[-1]) == (errors * -flips).argmax(axis=-1)[..., None])
+    return np.asarray(whole.transpose(0, 2, 1).reshape(steps.shape))
+
+
 def _rounded(steps: Array, grid: Grid, moments: Moments | None) -> Array:
     if moments is None:
         return grid.nearest(steps)

@@ -30,7 +30,7 @@ class Neuraghe(AcceleratedBackend):
     schemes = MappingProxyType({"q16": SCHEMES["q16"]})
 
     def __init__(self, name: str, architecture: Architecture, style: KernelStyle) -> None:
-        super().__init__(name, architecture, NEON, style, replace(CORTEX_A9, flags=f"{CORTEX_A9.flags} -fopenmp"))
+        super().__init__(name, architecture, NEON, style, replace(CORTEX_A9, openmp=True))
         self.threads = len(architecture.cores) - len(architecture.accelerators)
         self.engine = Engine.of(architecture) if architecture.accelerators else None
         if not self.engine:

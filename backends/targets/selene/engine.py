@@ -20,6 +20,7 @@ from alohac.passes.offload.legalize import Layer, Limits, has_plain_weights, leg
 from alohac.passes.offload.merge import pool_before_activations
 from alohac.passes.offload.rounded import Marks, offload_rounded
 from alohac.passes.quantize.fixed_point import NoIntegerFormError
+from alohac.passes.quantize.rounding import balanced_rounding
 
 SHARED = "shared"
 TAPS, STRIDES, MAX_PAD = 3, (1, 2), 2
@@ -85,10 +86,13 @@ class Engine:
 
     def rounded_job(self, b: Builder, marks: Marks, result: Format, layer: Layer) -> Value:
         """There is no multiplier after the sums, so each block of outputs gets its finest shift."""
-        op, blocks, kernels, bias = self._fitted(b, layer)
-        shifts = [min(_MAX_SHIFT, fitting_shift(block, I8)) for block in np.split(kernels, len(kernels) // self.cpo)]
+        firsts = range(0, len(layer.weights), self.cpo)
+        shifts = [min(_MAX_SHIFT, fitting_shift(layer.weights[first : first + self.cpo], I8)) for first in firsts]
         each = np.repeat(shifts, self.cpo)
-        weights = np.rint(np.ldexp(kernels, each.reshape(-1, 1, 1, 1)))
+        steps = np.ldexp(layer.weights, each[: len(layer.weights)].reshape(-1, 1, 1, 1))
+        op, blocks, weights, bias = self._fitted(
+            b, replace(layer, weights=np.clip(balanced_rounding(steps), -128, 127))
+        )
         # The shift floors, so half a step is added first.
         whole = np.rint(np.ldexp(bias + 0.5 * (each > 0), each)) - layer.fill * weights.sum(axis=(1, 2, 3))
         if min(shifts) < 0 or (np.abs(whole) + 255 * np.abs(weights).sum(axis=(1, 2, 3))).max() >= 2**31:
