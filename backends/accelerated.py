@@ -19,10 +19,10 @@ class AcceleratedBackend(Backend):
     builds_natively = True
     limits: Limits | None = None  # of the engine, if there is one
 
-    def offer(self, limits: Limits, saturates_sums: bool = False) -> None:
+    def offer(self, limits: Limits, saturates_sums: bool = False, gives_only_bytes: bool = False) -> None:
         """Tells calibration, and the summary, which layers the engine takes."""
         self.limits = limits
-        self.fixed_point_engine = FixedPointEngine(self._takes, saturates_sums)
+        self.fixed_point_engine = FixedPointEngine(self._takes, saturates_sums, gives_only_bytes)
 
     def _takes(self, node: Node) -> bool:
         return isinstance(node.op, Linear) and self.limits is not None and not refusal(node, self.limits)

@@ -68,6 +68,7 @@ class FixedPointEngine:
 
     takes: Callable[[Node], bool]  # a layer of the float graph
     saturates_sums: bool = False  # whether partial sums are held in the result's format
+    gives_only_bytes: bool = False
 
 
 class Target(Protocol):

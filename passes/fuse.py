@@ -38,6 +38,11 @@ def _fuse_pad(node: Node, b: Rewriter) -> Value | None:
     return b.apply(replace(op, pads=_added(op.pads, more)), source, *node.inputs[1:])
 
 
+def _stays_on_its_core(layer: Node, fused: Node, target: Target) -> bool:
+    before, after = choose_kernel(target, layer), choose_kernel(target, fused)
+    return bool(before and after and before.core == after.core)
+
+
 def fuse_elementwise(graph: Graph, target: Target) -> Graph:
     position: dict[Value, int] = {}
 
@@ -46,7 +51,7 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
         position[node.output] = len(position)
         for value in sorted(node.inputs, key=lambda value: -position.get(value, -1)):
             fused = _with_epilogue(node, value, b)
-            if fused and choose_kernel(target, fused):
+            if fused and value.producer and _stays_on_its_core(value.producer, fused, target):
                 b.append(fused)
                 position[fused.output] = len(position)
                 return fused.output

@@ -1,6 +1,7 @@
 """Compiles models, runs the C under sanitizers, and compares with onnxruntime."""
 
 import os
+import re
 import shutil
 import subprocess
 from unittest import mock
@@ -19,17 +20,20 @@ from alohac.data.dataset import described_ports
 from alohac.ir.architecture import load_architecture
 from alohac.ir.interpreter import interpret
 from alohac.ir.text.parser import load_module
+from alohac.verifying import verify_project
 
 WARNINGS = "-Wall -Wextra -Werror"
 STRICT = f"-std=c99 -pedantic {WARNINGS}"
 CROSS_TARGETS = ["cortex-m4", "cortex-m55", "cortex-a9", "aarch64", "aarch64-dotprod", "riscv64"]
 SANITIZED = f"-O0 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all {STRICT}"
+PLATFORMS = ["neuraghe", "orlando", "snapdragon", "selene", "arc-mli"]
 CPU_TARGETS = ["c", "x86-avx2", "x86-avx512"]
 
 
 def needs(*programs):
+    """Programs, or files by their full paths."""
     for program in programs:
-        if not shutil.which(program):
+        if not shutil.which(program, mode=os.F_OK):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
 
 
@@ -128,3 +132,34 @@ def check_exact(build, folder):
         )
     for sample, outputs in zip(samples, run_c(build, folder, samples), strict=True):
         assert_close(outputs, interpret(module, sample), tolerance=0)
+
+
+def check_platform(model, folder, target, tolerance=0.01, variables=None, **options):
+    """Every step of the C equals the interpreter, whose outputs are near onnxruntime's. Returns the steps."""
+    build, inputs = alohac.compile(model, target=target, **options), inputs_for(model)
+    build.save(folder)
+    (folder / "source/model.onnx").unlink()
+    with mock.patch.dict(os.environ, {"CFLAGS": SANITIZED} | (variables or {})):
+        verdict = verify_project(folder, None)
+    assert verdict.passed, verdict.lines
+    assert_close(interpret(load_module(folder / "source/final.air"), inputs), reference(model, inputs), tolerance)
+    return build.manifest["steps"]
+
+
+def calibrated(model, precision=None):
+    """Options that keep the precision as it is named."""
+    return {"calibrate": samples_for(model, 12), "precision": precision, "max_loss": 10.0}
+
+
+def on_cpu(steps):
+    """The layers that no accelerator runs."""
+    return [step for step in steps if step["macs"] and not step["accelerated"]]
+
+
+def edited_architecture(target, path, *edits):
+    text = find_target(target).architecture.read_text()
+    for pattern, new in edits:
+        text, count = re.subn(pattern, new, text)
+        assert count, pattern
+    path.write_text(text)
+    return path

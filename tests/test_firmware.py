@@ -115,7 +115,7 @@ def test_hot_tensors_and_weights_go_to_their_sections(target, tmp_path):
     assert all(name in shell("size", "-A", tmp_path / "out/libmodel.a") for name in sections)
 
 
-@pytest.mark.parametrize("target", ["host", "cortex-m55", "neuraghe"])
+@pytest.mark.parametrize("target", ["host", "cortex-m55", "orlando"])
 def test_weights_can_be_a_blob(target, tmp_path):
     build = check_c(small_cnn(), tmp_path, target, tolerance=0.01, weights_blob=True)
     assert "const float" not in (tmp_path / "model_weights.c").read_text()

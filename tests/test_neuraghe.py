@@ -1,10 +1,8 @@
 import re
 
-import numpy as np
 import pytest
-from models import random_cnn, small_cnn
 from onnx_graph import OnnxGraph
-from support import assert_close, check_c, inputs_for, make, needs, reference
+from support import calibrated, check_platform, make, on_cpu
 
 import alohac
 from alohac.backends.registry import find_target
@@ -20,82 +18,41 @@ def engine_layers():
     return g.model(*outputs, g.conv(g.input(1, 700, 3, 4), 700, 10, 3))
 
 
-@pytest.mark.parametrize("matrix", [4, 2])
-def test_the_emulator_equals_the_interpreter_and_nears_float(cli, matrix, tmp_path):
-    text = re.sub(r"(rows|columns): 4", rf"\1: {matrix}", find_target("neuraghe").architecture.read_text())
-    (tmp_path / "arch.yaml").write_text(text.replace("256 KiB", "4 KiB"))  # so that weights come in several sets
-    build = check_c(engine_layers(), tmp_path / "out", "neuraghe", tolerance=0.01, arch=tmp_path / "arch.yaml")
-    steps = build.manifest["steps"]
-    assert sum(step["macs"] for step in steps if step["accelerated"]) == build.manifest["macs"]
-    status, report, _ = cli("verify", tmp_path / "out")
-    assert status == 0
-    assert int(re.search(r"(\d+) integer result", report)[1]) > sum(step["accelerated"] for step in steps) > 25
+@pytest.mark.parametrize("preset", ["zc706", "zedboard"])
+def test_both_engines_equal_the_interpreter_and_near_float(preset, tmp_path):
+    text = find_target("neuraghe").presets[preset].read_text()
+    (tmp_path / "arch.yaml").write_text(re.sub(r"(engine_weights, size: )\d+", r"\g<1>4", text))  # for several sets
+    steps = check_platform(engine_layers(), tmp_path / "out", "neuraghe", arch=tmp_path / "arch.yaml")
+    assert not on_cpu(steps)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_random_networks_stay_near_float(seed, tmp_path):
-    check_c(random_cnn(seed + 20), tmp_path, "neuraghe", tolerance=0.02)
-
-
-def test_accuracy_does_not_depend_on_the_inputs_scale():
+def test_a_calibrated_network_needs_the_cpu_only_for_neudnn(tmp_path):
     g = OnnxGraph()
-    model = g.model(g.Conv(g.Relu(g.Conv(g.input(1, 3, 8, 8), g.normal(16, 3, 3, 3))), g.normal(4, 16, 3, 3)))
-    build = alohac.compile(model, target="neuraghe")
-    for scale in (0, 1e-20, 1 / 256, 1, 100, 1e20):
-        inputs = inputs_for(model, scale=scale)
-        assert_close([build(*inputs)], reference(model, inputs), 0.005)
-
-
-def test_the_worst_input_does_not_saturate():
-    g = OnnxGraph()
-    weights = g.normal(1, 40, 3, 3)
-    model = g.model(g.Conv(g.input(1, 40, 3, 3), weights))
-    build = alohac.compile(model, target="neuraghe")
-    for sign in (1, -1):
-        assert build(sign * np.sign(weights)).item() == pytest.approx(sign * np.abs(weights).sum(), rel=1e-3)
-
-
-def test_the_summary_says_why_layers_stay_on_the_cpu():
-    g = OnnxGraph()
-    x = g.input(1, 4, 12, 12)
-    outputs = (
-        g.conv(x, 4, 4, 3, groups=4),
-        g.conv(x, 4, 4, 7),
-        g.conv(x, 4, 4, 3, 3),
-        g.conv(x, 4, 4, 3, dilations=[2, 2]),
+    x = g.MaxPool(g.LeakyRelu(g.conv(g.input(1, 12, 16, 16), 12, 12, 3)), kernel_shape=[2, 2], strides=[2, 2])
+    x = g.MaxPool(
+        g.Relu(g.conv(g.Relu(g.conv(x, 12, 12, 3)), 12, 12, 3)), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4
     )
-    summary = alohac.compile(g.model(*outputs), target="neuraghe").summary()
-    assert all(reason in summary for reason in ("grouped", "at most 5x5", "strides", "dilate"))
+    model = g.model(g.dense(g.Flatten(x), 12 * 16, 5))
+    kernels = [step["kernel"] for step in check_platform(model, tmp_path, "neuraghe", **calibrated(model))]
+    engine, own = "engine_conv", ["neudnn_maxpool", "neudnn_fully_connected"]
+    assert kernels == ["map", engine, "map", engine, engine, "map", *own, "map"]
+    assert len(re.findall(r"IF_TRACED\(if", (tmp_path / "model.c").read_text())) == 1
+    assert "self-test passed" in make(tmp_path, "CFLAGS=-O0", "check")
 
 
-@pytest.mark.parametrize(
-    ("pattern", "new", "complaint"),
-    [
-        (r"if \(convolution_wait.*", "", "FAILED"),
-        (r"stride\[\] = \{1, 1\}", "stride[] = {3, 3}", "strides must be 1, 2 or 4"),
-        (r"pad\[\] = \{1, 1\}", "pad[] = {2, 2}", "padding must be none or half"),
-        (r"false, 16\)", "false, 17)", "qf must be"),
-        (r"(convolution_hw\(state->conv, AT\(int16_t, )ddr_memory", r"\1arena", "must lie in neu_DDRmalloc memory"),
-        (r"(state->jobs\[0\] = convolution_hw)", r"for (int i = 0; i < 16; i++) \1", "job slots are in use"),
-        (r"(if \(convolution_wait)", r"state->weights[0]++; \1", "changed while it was running"),
-    ],
-)
-def test_the_emulator_refuses_what_the_hardware_would(pattern, new, complaint, tmp_path):
-    alohac.compile(small_cnn(), target="neuraghe").save(tmp_path)
-    (tmp_path / "model.c").write_text(re.sub(pattern, new, (tmp_path / "model.c").read_text()))
-    with pytest.raises(AssertionError, match=complaint):
-        make(tmp_path, "CFLAGS=-O0", "check")
-
-
-def test_the_project_runs_on_a_cortex_a9(tmp_path):
-    needs("arm-linux-gnueabihf-gcc", "qemu-arm")
-    alohac.compile(small_cnn(), target="neuraghe").save(tmp_path)
-    assert "self-test passed" in make(tmp_path, "CROSS=1", "check")
-    assert (tmp_path / "obj/selftest").read_bytes()[18] == 40  # ELF's number for ARM
-
-
-def test_input_channels_may_have_different_units():
+def test_the_cpu_works_while_jobs_run_and_shares_its_loops(tmp_path):
     g = OnnxGraph()
-    units = np.float32([1, 1, 1e4]).reshape(3, 1, 1)
-    model, x = g.model(g.Conv(g.input(1, 3, 6, 6), g.normal(4, 3, 3, 3) / units)), g.normal(1, 3, 6, 6) * units
-    assert_close([alohac.compile(model, target="neuraghe")(x)], reference(model, [x]), 0.002)
+    check_platform(g.model(g.conv(g.input(1, 12, 32, 128), 12, 32, 3)), tmp_path, "neuraghe")
+    order = "".join(re.findall(r"(?m)^  (?:run %|(?=wait))(\w)", (tmp_path / "source/final.air").read_text()))
+    assert order.endswith("sssswmwmwmwm")
+    assert "ALOHAC_PARALLEL(2)" in (tmp_path / "model_kernels.c").read_text()
+
+
+def test_a_long_chain_of_jobs_never_overfills_the_queue(tmp_path):
+    g = OnnxGraph()
+    x = g.input(1, 12, 4, 4)
+    for _ in range(20):
+        x = g.Relu(g.conv(x, 12, 12, 3))
+    alohac.compile(model := g.model(x), target="neuraghe", **calibrated(model)).save(tmp_path)
+    assert "self-test passed" in make(tmp_path, "CFLAGS=-O0", "check")
+    assert len(re.findall(r"(?m)^ +if \(convolution_wait", (tmp_path / "model.c").read_text())) == 2

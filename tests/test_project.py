@@ -8,7 +8,7 @@ import sys
 import pytest
 from models import random_cnn, small_cnn
 from onnx_graph import OnnxGraph
-from support import SANITIZED, STRICT, check_c, make, needs, needs_cpu, shell
+from support import PLATFORMS, SANITIZED, STRICT, check_c, make, needs, needs_cpu, shell
 
 import alohac
 
@@ -36,7 +36,7 @@ def large_model():
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
-@pytest.mark.parametrize("target", ["c", "x86-avx2", "x86-avx512", "neuraghe"])
+@pytest.mark.parametrize("target", ["c", "x86-avx2", "x86-avx512", *PLATFORMS])
 def test_builds_without_warnings(target, compiler, tmp_path):
     needs(compiler)
     alohac.compile(small_cnn(), target=target).save(tmp_path)
@@ -108,7 +108,9 @@ def test_large_weights_are_embedded_from_a_file(tmp_path):
     assert (tmp_path / "model_weights.c").stat().st_size < 2000 < (tmp_path / "model_weights.bin").stat().st_size
 
 
-@pytest.mark.parametrize(("model", "target"), [(large_model, "host"), (small_cnn, "neuraghe")])
+@pytest.mark.parametrize(
+    ("model", "target"), [(large_model, "host"), (small_cnn, "neuraghe"), (small_cnn, "snapdragon")]
+)
 def test_cmake_builds_a_moved_copy(model, target, tmp_path):
     needs("cmake")
     alohac.compile(model(), target=target).save(tmp_path / "first")

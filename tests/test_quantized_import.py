@@ -8,7 +8,7 @@ import pytest
 from onnx_graph import OnnxGraph
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic
 from quantized_accuracy import onnxruntime_int8
-from support import assert_close, check_exact, inputs_for, reference, samples_for
+from support import assert_close, check_exact, check_platform, inputs_for, reference, samples_for
 
 import alohac
 
@@ -55,12 +55,16 @@ def test_four_bit_weights_stay_four_bit():
     assert 4 in {step.get("weight_bits") for step in steps}
 
 
-def test_a_quantized_model_goes_to_the_engine_in_16_bits():
-    model = static()
-    build, inputs = alohac.compile(model, target="neuraghe"), inputs_for(model)
-    assert sum(step["accelerated"] for step in build.manifest["steps"]) == 3
-    assert not any(step["float"] for step in build.manifest["steps"])
-    assert_close(build(*inputs), reference(model, inputs), 0.04)
+@pytest.mark.parametrize(
+    ("target", "precision"),
+    [("neuraghe", "int16"), ("orlando", "int16"), ("selene", "int8"), ("arc-mli", "int16"), ("snapdragon", "int8")],
+)
+def test_a_quantized_model_goes_to_the_engine_in_its_integers(target, precision, tmp_path):
+    steps = check_platform(static(), tmp_path, target, 0.04)
+    convolutions = [step for step in steps if "conv" in step["op"] and step["accelerated"]]
+    assert {step["precision"] for step in convolutions} == {precision}
+    assert len({step["name"] for step in convolutions}) >= 3
+    assert not any(step["float"] for step in steps)
 
 
 def test_float32_keeps_the_rounding_but_multiplies_in_float():

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from alohac.ir.expr import Call, Expr, Literal, Operand
 from alohac.ir.graph import Graph, Node, Value
-from alohac.ir.ops import Dequantize, Map, Pool, Quantize, Transpose
+from alohac.ir.ops import Dequantize, FixedConv, Map, Pool, Quantize, Reshape, Transpose
+from alohac.ir.ops.movement import inverse
 from alohac.ir.ops.window import Axis
 from alohac.ir.rewrite import Rewriter, made_by, rewrite
 from alohac.ir.target import Pass
@@ -53,6 +54,18 @@ def _pool_first(node: Node, b: Rewriter) -> Value | None:
     return x
 
 
+def _read_planes(node: Node, b: Rewriter) -> Value | None:
+    """A dense layer reads its input in any order for which its weights are arranged."""
+    flat = made_by(node.inputs[0], Reshape) if isinstance(node.op, FixedConv) and node.op.groups == 1 else None
+    turned = made_by(flat[0].inputs[0], Transpose) if flat else None
+    if not turned or node.inputs[0].shape[2:] != (1, 1) or node.inputs[1].shape[1:3] != (1, 1):
+        return None
+    x, weights, bias = node.inputs
+    by_axis = b.reshape(weights, (weights.shape[0], *turned[0].output.shape))
+    reordered = b.transpose(by_axis, (0, *(axis + 1 for axis in inverse(turned[1].perm))))
+    return b.apply(node.op, b.reshape(turned[0].inputs[0], x.shape), b.reshape(reordered, weights.shape), bias)
+
+
 def planar_layout(takes_pool: Callable[[Node], bool]) -> Pass:
     """The pass that keeps tensors channels-first. Pools that are taken see each channel as an image of its own."""
 
@@ -68,4 +81,4 @@ def planar_layout(takes_pool: Callable[[Node], bool]) -> Pass:
         return b.move_axis(b.reshape(pooled, (1, *pooled.shape[:3])), 1, -1)
 
     summary = "keep tensors channels-first between engine jobs"
-    return graph_pass("engine-layout", summary, lambda graph: assign_layouts(graph, pool_planes))
+    return graph_pass("engine-layout", summary, lambda graph: rewrite(assign_layouts(graph, pool_planes), _read_planes))

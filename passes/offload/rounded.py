@@ -39,10 +39,9 @@ class Marks:
         source = self.source if is_plain(self.source, I16) else _finest_16_bits(self.source)
         if self.held and is_plain(self.held, I16):
             return source, self.held
-        if self.held and headroom == 1:
-            return source, _finest_16_bits(self.held)
-        peak = max(map(abs, self.held.real_range)) * headroom if self.held else math.inf
-        return source, symmetric(min(peak, self.bound * 1.01), 16, power_of_two=False)
+        if self.held:
+            return source, Format.whole(I16, _finest_16_bits(self.held).scale * headroom)
+        return source, symmetric(self.bound * 1.01, 16, power_of_two=False)
 
 
 class ShiftEngine(Protocol):

@@ -78,7 +78,11 @@ class Annotator:
         for value in self.placement.tensors:
             readers = self.placement.layers_reading[value]
             is_inner = value in self.placement.before_layers and (value.producer or readers)
-            is_narrow = value in self._ports or (is_inner and all(isinstance(node.op, Linear) for node in readers))
+            is_narrow = (
+                value in self._ports
+                or value in self.placement.engine_bytes
+                or (is_inner and all(isinstance(node.op, Linear) for node in readers))
+            )
             if self.statistics.histograms[value].is_finite:
                 widths[value] = self._scheme.data_bits if is_narrow else 16
         for node in self.placement.layers:

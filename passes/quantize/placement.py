@@ -65,6 +65,13 @@ class Placement:
             touched += [v for v in node.outputs if is_plain or v is node.output or v.type.rank == 3]
         sources = dict.fromkeys(map(self.source, touched))
         self.tensors = [v for v in sources if not v.is_constant and self._readers[v] and not self._is_absorbed(v)]
+        self.engine_bytes = {v for v in self.tensors if engine and engine.gives_only_bytes and self._is_an_engines(v)}
+
+    def _is_an_engines(self, value: Value) -> bool:
+        node = value.producer
+        return node in self.on_engine or any(
+            x.producer in self.on_engine and self._is_absorbed(x) for x in (node.inputs if node else ())
+        )
 
     def _choose_nodes(self, graph: Graph, layers: set[Node], quantized_io: bool) -> dict[Node, None]:
         """Between float ends, nothing is gained by rounding before the first layer, or by joining integers last."""

@@ -10,6 +10,7 @@ from alohac.ir.builder import Builder
 from alohac.ir.expr import X, Y, Z, cast
 from alohac.ir.formats import Format
 from alohac.ir.graph import Graph, Node, Value, constant
+from alohac.ir.op import Op
 from alohac.ir.ops import Dequantize, Map, Pad, Pool, ShiftConv, Slice, Transpose
 from alohac.ir.ops.window import Axis
 from alohac.ir.rewrite import Rewriter, rewrite
@@ -20,7 +21,6 @@ from alohac.passes.offload.merge import pool_before_activations, pooled_square
 from alohac.passes.offload.rounded import Marks, offload_rounded
 from alohac.passes.offload.scaled import offload_scaled, scaled_weights
 from alohac.passes.quantize.fixed_point import NoIntegerFormError
-from alohac.passes.quantize.marks import pair_conversions
 from alohac.passes.split import by_kernels, follow_parts
 
 # The engine saturates partial sums too, and a range that ends at a ReLU says nothing of the negative side.
@@ -128,22 +128,34 @@ class Offloader:
 
 
 def merge_pools(graph: Graph) -> Graph:
-    return rewrite(graph, _merge_pool, pair_conversions)
+    return rewrite(graph, _merge_pool)
+
+
+def _is_a_corner(op: Op) -> bool:
+    return isinstance(op, Slice) and not any(op.starts) and set(op.steps) == {1}
 
 
 def _merge_pool(node: Node, b: Rewriter) -> Value | None:
-    side = pooled_square(node)
-    real = b.sole_use(node.inputs[0], Dequantize) if side in STRIDES[1:] else None
-    turned = b.sole_use(real[0].inputs[0], Transpose) if real else None
-    if not (isinstance(node.op, Pool) and real and turned and turned[1].perm == (0, 2, 3, 1)):
+    """Between the job and the pool lie only its crop, its transpose and its conversion."""
+    x, side, between = node.inputs[0], pooled_square(node), list[Op]()
+    while (
+        b.uses[x] == 1 and x.producer and (isinstance(op := x.producer.op, Dequantize | Transpose) or _is_a_corner(op))
+    ):
+        between.append(op)
+        x = x.producer.inputs[0]
+    conversions, turns = ([op for op in between if isinstance(op, kind)] for kind in (Dequantize, Transpose))
+    found = b.sole_use(x, ShiftConv)
+    if not (
+        isinstance(node.op, Pool)
+        and side in STRIDES[1:]
+        and found
+        and conversions
+        and turns == [Transpose((0, 2, 3, 1))]
+    ):
         return None
-    crop = b.sole_use(turned[0].inputs[0], Slice)
-    found = b.sole_use((crop or turned)[0].inputs[0], ShiftConv)
-    if not found or found[1].stride != 1 or any(size % side for size in found[0].output.shape[2:]):
+    (job, conv), (_, height, width, channels) = found, node.output.shape
+    if conv.stride != 1 or any(size % side for size in x.shape[2:]):
         return None
-    if crop and (any(crop[1].starts) or set(crop[1].steps) != {1}):
-        return None
-    (job, op), (_, height, width, channels) = found, node.output.shape
     b.label = job.label
-    pooled = b.apply(replace(op, stride=side, pool="max" if node.op.kind == "max" else "mean"), *job.inputs)
-    return b.apply(real[1], b.move_axis(b.crop(pooled, (0, 0, 0, 0), (1, channels, height, width)), 1, -1))
+    pooled = b.apply(replace(conv, stride=side, pool="max" if node.op.kind == "max" else "mean"), *job.inputs)
+    return b.apply(conversions[0], b.move_axis(b.crop(pooled, (0, 0, 0, 0), (1, channels, height, width)), 1, -1))

@@ -84,7 +84,7 @@ class ConvKernel(Kernel):
             and bias.dtype == I16,
             "rounding half up": op.rounding == "half_up",
             "pads that are smaller than the kernel": all(max(axis.before, axis.after) < axis.taps for axis in axes),
-            "a unit for each stage": op.stages <= min(len(self.units), chip.chain),
+            "an accelerator for each stage": on_dsp or op.stages <= min(len(self.units), chip.chain),
             "one group, or on a DSP one for each channel": op.groups == 1
             or (on_dsp and op.groups == x.shape[1] == weights.shape[0]),
             f"at most {chip.taps} taps and {chip.line} columns": on_dsp

@@ -40,7 +40,7 @@ class Selene(AcceleratedBackend):
         self.kernels[:0] = [EngineKernel(engine.core, engine) for engine in self.engines]
         self.limits = self.engines[0].limits
         if integer := next((engine for engine in self.engines if engine.is_integer), None):
-            self.offer(integer.limits)
+            self.offer(integer.limits, gives_only_bytes=True)
         integerize, fit_layers = integer_passes(SCALAR, [U8])
         self.lowering = [
             Pass("offload", "legalize layers, and move them to the accelerator", self._offload),

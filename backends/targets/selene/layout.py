@@ -12,6 +12,7 @@ from alohac.ir.ops import BlockedConv, Concat, Gather, Map, Pad, Pool, Reduce, R
 from alohac.ir.rewrite import Rewriter, made_by, rewrite
 from alohac.ir.types import DTYPES, ceil_div
 from alohac.passes.fuse import fuse_maps
+from alohac.passes.quantize.fixed_point import peel_clamps
 
 MISH = X * call("tanh", SOFTPLUS)
 _TO_BLOCKS, _FROM_BLOCKS = (2, 0, 1, 3), (1, 2, 0, 3)
@@ -128,7 +129,12 @@ def _cancel_transforms(readers: Mapping[Value, Sequence[Node | None]], node: Nod
     )
 
 
+def _is_one_stage(expr: Expr, inputs: Sequence[Value]) -> bool:
+    """Import gives a clip and Mish in parts."""
+    return len(inputs) == 1 and (expr in (MISH, call("tanh", SOFTPLUS)) or peel_clamps(expr)[0] == X)
+
+
 def keep_blocks(graph: Graph) -> Graph:
     """Carries blocks through what lies between two engine layers, so that transforms stay only at the CPU's layers."""
-    graph = fuse_maps(graph, lambda expr, inputs: len(inputs) == 1 and expr in (MISH, call("tanh", SOFTPLUS)))
+    graph = fuse_maps(graph, _is_one_stage)
     return rewrite(graph, _sink_transform, partial(_cancel_transforms, graph.readers()))
