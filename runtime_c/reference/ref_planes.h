@@ -37,7 +37,8 @@ static inline int16_t *ref_widened(const void *array, size_t count, int bytes) {
 }
 
 /* Adds the products of one input plane and one kernel to a plane of sums. */
-static inline void ref_add_plane(ref_axis down, ref_axis across, const int16_t *plane, const int16_t *kernel, int64_t *sums) {
+static inline void ref_add_plane(ref_axis down, ref_axis across, const int16_t *plane, const int16_t *kernel,
+                                 int64_t *sums) {
     for (int tap = 0; tap < down.taps * across.taps; tap++) {
         const int top = tap / across.taps - down.before, left = tap % across.taps - across.before;
         const int first = left < 0 ? (across.stride - 1 - left) / across.stride : 0;
@@ -62,12 +63,17 @@ typedef struct {
     int32_t low, high;
 } ref_fixed_conv;
 
-static inline size_t ref_fixed_inputs(const ref_fixed_conv *c) { return (size_t)c->inputs * c->down.size * c->across.size; }
+static inline size_t ref_fixed_inputs(const ref_fixed_conv *c) {
+    return (size_t)c->inputs * c->down.size * c->across.size;
+}
 static inline size_t ref_fixed_pixels(const ref_fixed_conv *c) { return (size_t)c->down.outputs * c->across.outputs; }
-static inline size_t ref_fixed_depth(const ref_fixed_conv *c) { return (size_t)c->inputs / c->groups * c->down.taps * c->across.taps; }
+static inline size_t ref_fixed_depth(const ref_fixed_conv *c) {
+    return (size_t)c->inputs / c->groups * c->down.taps * c->across.taps;
+}
 
 /* Weights are [output, input of the group, tap]. Returns what went wrong, or NULL. */
-static inline const char *ref_fixed_convolve(const ref_fixed_conv *c, const void *x, const void *weights, const void *bias, void *y) {
+static inline const char *ref_fixed_convolve(const ref_fixed_conv *c, const void *x, const void *weights,
+                                             const void *bias, void *y) {
     const size_t pixels = ref_fixed_pixels(c), depth = ref_fixed_depth(c), plane = ref_fixed_inputs(c) / c->inputs;
     const int per_group = c->inputs / c->groups;
     int16_t *planes = ref_widened(x, ref_fixed_inputs(c), c->x_bytes);
@@ -76,13 +82,15 @@ static inline const char *ref_fixed_convolve(const ref_fixed_conv *c, const void
     const char *problem = planes && kernels && sums ? NULL : "the host is out of memory";
     for (int o = 0; !problem && o < c->outputs; o++) {
         const int16_t *group = &planes[o / (c->outputs / c->groups) * per_group * plane];
-        for (size_t at = 0; at < pixels; at++) sums[at] = ref_read(bias, o, c->bias_bytes) * ((int64_t)1 << c->bias_shift);
+        for (size_t at = 0; at < pixels; at++)
+            sums[at] = ref_read(bias, o, c->bias_bytes) * ((int64_t)1 << c->bias_shift);
         for (int i = 0; i < per_group; i++) {
             ref_add_plane(c->down, c->across, &group[i * plane], &kernels[o * depth + i * (depth / per_group)], sums);
         }
         for (size_t at = 0; at < pixels; at++) {
             if (llabs(sums[at]) > ref_highest(c->sum_bits)) problem = "a sum overflows the accumulator";
-            ref_write(y, o * pixels + at, c->y_bytes, ref_clamped(ref_shifted(sums[at], c->shift, c->rounding), c->low, c->high));
+            ref_write(y, o * pixels + at, c->y_bytes,
+                      ref_clamped(ref_shifted(sums[at], c->shift, c->rounding), c->low, c->high));
         }
     }
     free(planes), free(kernels), free(sums);
@@ -90,7 +98,8 @@ static inline const char *ref_fixed_convolve(const ref_fixed_conv *c, const void
 }
 
 /* The maximum of each window, in which padding counts as `padding`. */
-static inline void ref_max_planes(ref_axis down, ref_axis across, int channels, int bytes, int32_t padding, const void *x, void *y) {
+static inline void ref_max_planes(ref_axis down, ref_axis across, int channels, int bytes, int32_t padding,
+                                  const void *x, void *y) {
     const ref_axis axes[3] = {{1, 1, 1, 1, 1, 0}, down, across};
     const int outputs = ref_outputs(axes);
     for (int at = 0; at < channels * outputs; at++) {

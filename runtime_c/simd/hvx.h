@@ -33,7 +33,8 @@ ALOHAC_INLINE void hvx_store(void *to, vi32 x, int bytes) {
     const int at = (int)(uintptr_t)to;
     const vi32 none = Q6_V_vzero(), mask = Q6_V_vand_QR(Q6_Q_vsetq2_R(bytes), -1), turned = Q6_V_vlalign_VVR(x, x, at);
     Q6_vmem_QRIV(Q6_Q_vand_VR(Q6_V_vlalign_VVR(mask, none, at), -1), (vi32 *)to, turned);
-    if ((at & 127) + bytes > 128) Q6_vmem_QRIV(Q6_Q_vand_VR(Q6_V_vlalign_VVR(none, mask, at), -1), (vi32 *)to + 1, turned);
+    if ((at & 127) + bytes > 128)
+        Q6_vmem_QRIV(Q6_Q_vand_VR(Q6_V_vlalign_VVR(none, mask, at), -1), (vi32 *)to + 1, turned);
 }
 
 #define hvx_widen_i8(x) Q6_V_lo_W(Q6_Wh_vunpack_Vb(x))
@@ -58,13 +59,19 @@ ALOHAC_INLINE void vi32_store_8(void *to, vi32 x, int count) {
 #define vi32_min Q6_Vw_vmin_VwVw
 #define vi32_max Q6_Vw_vmax_VwVw
 ALOHAC_INLINE vi32 vi32_mul(vi32 a, vi32 b) { return (vi32)((vu32)a * (vu32)b); }
-ALOHAC_INLINE vi32 vi32_mul_high(vi32 a, vi32 b) { return Q6_V_hi_W(Q6_W_vmpyoacc_WVwVh(Q6_W_vmpye_VwVuh(a, b), a, b)); }
+ALOHAC_INLINE vi32 vi32_mul_high(vi32 a, vi32 b) {
+    return Q6_V_hi_W(Q6_W_vmpyoacc_WVwVh(Q6_W_vmpye_VwVuh(a, b), a, b));
+}
 ALOHAC_INLINE vi32 vi32_shift_left(vi32 x, vi32 count) { return (vi32)((vu32)x << (vu32)(count & 31)); }
 ALOHAC_INLINE vi32 vi32_shift_right(vi32 x, vi32 count) { return x >> (count & 31); }
-ALOHAC_INLINE vi32 vi32_if_less(vi32 a, vi32 b, vi32 then, vi32 otherwise) { return Q6_V_vmux_QVV(Q6_Q_vcmp_gt_VwVw(b, a), then, otherwise); }
+ALOHAC_INLINE vi32 vi32_if_less(vi32 a, vi32 b, vi32 then, vi32 otherwise) {
+    return Q6_V_vmux_QVV(Q6_Q_vcmp_gt_VwVw(b, a), then, otherwise);
+}
 
 /* A weight moves to the upper half of its lane, which one instruction multiplies with its sign. */
-ALOHAC_INLINE vi32 vi32_mla16(vi32 x, vi32 weights, vi32 sum) { return vi32_add(sum, Q6_Vw_vmpyio_VwVh(x, weights << 16)); }
+ALOHAC_INLINE vi32 vi32_mla16(vi32 x, vi32 weights, vi32 sum) {
+    return vi32_add(sum, Q6_Vw_vmpyio_VwVh(x, weights << 16));
+}
 
 static __attribute__((noinline, unused)) vi32 vi32_lookup(const int16_t *table, vi32 index, int32_t last, int bits) {
     union {
@@ -87,7 +94,9 @@ ALOHAC_INLINE vi32 hvx_nibbles(const uint8_t *from) {
 }
 
 ALOHAC_INLINE vi32 hvx_dot4(vi32 x, vi32 weights, vi32 sum) { return Q6_Vw_vrmpyacc_VwVubVb(sum, x, weights); }
-ALOHAC_INLINE vi32 hvx_dot2(int32_t x, vi32 weights, vi32 sum) { return vi32_add(sum, Q6_Vw_vdmpy_VhRh_sat(weights, x)); }
+ALOHAC_INLINE vi32 hvx_dot2(int32_t x, vi32 weights, vi32 sum) {
+    return vi32_add(sum, Q6_Vw_vdmpy_VhRh_sat(weights, x));
+}
 
 #endif
 

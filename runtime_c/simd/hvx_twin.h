@@ -53,8 +53,10 @@ HVX_OF_TWO(vi32_min, b.lane[i] < a.lane[i] ? b.lane[i] : a.lane[i])
 HVX_OF_TWO(vi32_max, b.lane[i] > a.lane[i] ? b.lane[i] : a.lane[i])
 HVX_OF_TWO(vi32_shift_left, (uint32_t)a.lane[i] << (b.lane[i] & 31))
 HVX_OF_TWO(vi32_shift_right, a.lane[i] >> (b.lane[i] & 31))
-HVX_BY_LANE(vi32_if_less, (vi32 a, vi32 b, vi32 then, vi32 otherwise), a.lane[i] < b.lane[i] ? then.lane[i] : otherwise.lane[i])
-HVX_BY_LANE(vi32_lookup, (const int16_t *table, vi32 index, int32_t last, int bits), alohac_lookup(table, index.lane[i], last, bits))
+HVX_BY_LANE(vi32_if_less, (vi32 a, vi32 b, vi32 then, vi32 otherwise),
+            a.lane[i] < b.lane[i] ? then.lane[i] : otherwise.lane[i])
+HVX_BY_LANE(vi32_lookup, (const int16_t *table, vi32 index, int32_t last, int bits),
+            alohac_lookup(table, index.lane[i], last, bits))
 
 HVX_TWIN vi32 vi32_mla16(vi32 x, vi32 weights, vi32 sum) {
     for (int i = 0; i < HVX_LANES; i++) hvx_products += weights.lane[i] != 0;
@@ -94,7 +96,8 @@ HVX_TWIN vi32 hvx_dot2(int32_t x, vi32 weights, vi32 sum) {
     int32_t used = 0;
     for (int i = 0; i < HVX_LANES; i++) {
         const int32_t w = weights.lane[i];
-        sum.lane[i] = (int32_t)((uint32_t)sum.lane[i] + (uint32_t)((int16_t)x * (int16_t)w) + (uint32_t)((x >> 16) * (w >> 16)));
+        sum.lane[i] =
+            (int32_t)((uint32_t)sum.lane[i] + (uint32_t)((int16_t)x * (int16_t)w) + (uint32_t)((x >> 16) * (w >> 16)));
         used += w != 0;
     }
     hvx_products += 2 * (uint64_t)used;

@@ -19,7 +19,8 @@ ALOHAC_INLINE neon_rows neon_load_i8(const int8_t *from) { return NEON_ROWS(vi32
 
 ALOHAC_INLINE neon_rows neon_load_i4(const uint8_t *from) {
     const vu32 first = (vu32)vi32_load_u8(from, 4), last = (vu32)vi32_load_u8(from + 4, 4);
-    return (neon_rows){{(vi32)(first << 28) >> 28, (vi32)(last << 28) >> 28, (vi32)(first << 24) >> 28, (vi32)(last << 24) >> 28}};
+    return (neon_rows){
+        {(vi32)(first << 28) >> 28, (vi32)(last << 28) >> 28, (vi32)(first << 24) >> 28, (vi32)(last << 24) >> 28}};
 }
 
 ALOHAC_INLINE vi32 neon_dot_lanes(int16x4_t x, neon_rows w, vi32 sum) {

@@ -85,13 +85,16 @@ enum { MLI_ANY_PADS, MLI_NO_PADS, MLI_SAME_PADS };
     X(maxpool_chw_##type##_k3x3, type, 3, MLI_ANY_PADS)             \
     X(maxpool_chw_##type##_generic, type, 0, MLI_ANY_PADS)
 
-#define MLI_CONVOLUTION(name) \
-    mli_status mli_krn_##name(const mli_tensor *in, const mli_tensor *weights, const mli_tensor *bias, const mli_conv2d_cfg *cfg, mli_tensor *out)
+#define MLI_CONVOLUTION(name)                                                                          \
+    mli_status mli_krn_##name(const mli_tensor *in, const mli_tensor *weights, const mli_tensor *bias, \
+                              const mli_conv2d_cfg *cfg, mli_tensor *out)
 #define MLI_POOL(name) mli_status mli_krn_##name(const mli_tensor *in, const mli_pool_cfg *cfg, mli_tensor *out)
-#define MLI_DENSE(type) \
-    mli_status mli_krn_fully_connected_##type(const mli_tensor *in, const mli_tensor *weights, const mli_tensor *bias, mli_tensor *out)
-#define MLI_CELL_INPUTS \
-    const mli_tensor *in, const mli_tensor *prev_out, const mli_tensor *weights, const mli_tensor *bias, const mli_rnn_cell_cfg *cfg
+#define MLI_DENSE(type)                                                                                                \
+    mli_status mli_krn_fully_connected_##type(const mli_tensor *in, const mli_tensor *weights, const mli_tensor *bias, \
+                                              mli_tensor *out)
+#define MLI_CELL_INPUTS                                                                                  \
+    const mli_tensor *in, const mli_tensor *prev_out, const mli_tensor *weights, const mli_tensor *bias, \
+        const mli_rnn_cell_cfg *cfg
 #define MLI_LSTM(type) mli_status mli_krn_lstm_cell_##type(MLI_CELL_INPUTS, mli_tensor *cell, mli_tensor *out)
 #define MLI_RNN(type) mli_status mli_krn_basic_rnn_cell_##type(MLI_CELL_INPUTS, mli_tensor *out)
 

@@ -17,7 +17,8 @@
 
 typedef struct {
     /* One of these three. */
-    mli_status (*convolution)(const mli_tensor *, const mli_tensor *, const mli_tensor *, const mli_conv2d_cfg *, mli_tensor *);
+    mli_status (*convolution)(const mli_tensor *, const mli_tensor *, const mli_tensor *, const mli_conv2d_cfg *,
+                              mli_tensor *);
     mli_status (*dense)(const mli_tensor *, const mli_tensor *, const mli_tensor *, mli_tensor *);
     mli_status (*pool)(const mli_tensor *, const mli_pool_cfg *, mli_tensor *);
     mli_pool_cfg window;
@@ -48,7 +49,8 @@ static inline void mli_copy_box(const mli_tensor *whole, const mli_box *box, cha
     const uint32_t length = rows * box->size[2] * bytes;
     for (uint32_t channel = box->first[0]; channel < box->first[0] + box->size[0]; channel++) {
         for (uint32_t row = box->first[1]; row < box->first[1] + box->size[1]; row += rows, window += length) {
-            char *at = (char *)whole->data + ((channel * whole->shape[1] + row) * whole->shape[2] + box->first[2]) * bytes;
+            char *at =
+                (char *)whole->data + ((channel * whole->shape[1] + row) * whole->shape[2] + box->first[2]) * bytes;
             memcpy(to_window ? window : at, to_window ? at : window, length);
         }
     }
@@ -65,15 +67,19 @@ static inline mli_tensor mli_kernels(const mli_tensor *all, uint32_t first, uint
 }
 
 /* Along one axis: the inputs that a tile's outputs read, and the padding that is left at each end. */
-static inline void mli_halo(const mli_box *out, int axis, uint32_t size, int taps, int stride, mli_box *in, uint8_t *before, uint8_t *after) {
-    const int start = (int)out->first[axis] * stride - *before, end = start + ((int)out->size[axis] - 1) * stride + taps;
+static inline void mli_halo(const mli_box *out, int axis, uint32_t size, int taps, int stride, mli_box *in,
+                            uint8_t *before, uint8_t *after) {
+    const int start = (int)out->first[axis] * stride - *before,
+              end = start + ((int)out->size[axis] - 1) * stride + taps;
     *before = (uint8_t)(start < 0 ? -start : 0), *after = (uint8_t)(end > (int)size ? end - (int)size : 0);
     in->first[axis] = (uint32_t)(start + *before), in->size[axis] = (uint32_t)(end - *after) - in->first[axis];
 }
 
-static inline mli_status mli_run_tile(const mli_tiling *t, const mli_tensor *in, const mli_tensor tables[2], const mli_tensor *out, const mli_box *to) {
+static inline mli_status mli_run_tile(const mli_tiling *t, const mli_tensor *in, const mli_tensor tables[2],
+                                      const mli_tensor *out, const mli_box *to) {
     mli_pool_cfg w = t->window;
-    mli_box from = {{t->by_channel ? to->first[0] : 0}, {t->by_channel ? to->size[0] : in->shape[0], in->shape[1], in->shape[2]}};
+    mli_box from = {{t->by_channel ? to->first[0] : 0},
+                    {t->by_channel ? to->size[0] : in->shape[0], in->shape[1], in->shape[2]}};
     const bool is_whole_plane = to->size[1] == out->shape[1] && to->size[2] == out->shape[2];
     if (!is_whole_plane) {
         mli_halo(to, 1, in->shape[1], w.kernel_height, w.stride_height, &from, &w.padding_top, &w.padding_bottom);
@@ -93,16 +99,19 @@ static inline mli_status mli_run_tile(const mli_tiling *t, const mli_tensor *in,
 }
 
 /* `in` and `out` are [channel, row, column]. A pool has no weights and no bias. */
-static inline mli_status mli_in_tiles(const mli_tiling *t, const mli_tensor *in, const mli_tensor *weights, const mli_tensor *bias, const mli_tensor *out) {
+static inline mli_status mli_in_tiles(const mli_tiling *t, const mli_tensor *in, const mli_tensor *weights,
+                                      const mli_tensor *bias, const mli_tensor *out) {
     mli_box to = {{0}, {0}};
     for (; to.first[0] < out->shape[0]; to.first[0] += t->tile[0]) {
         mli_tensor tables[2] = {*in, *in};
         char *window = t->weight_window;
         to.size[0] = mli_least(t->tile[0], out->shape[0] - to.first[0]);
-        for (int i = 0; weights && i < 2; i++) tables[i] = mli_kernels(i ? bias : weights, to.first[0], to.size[0], &window);
+        for (int i = 0; weights && i < 2; i++)
+            tables[i] = mli_kernels(i ? bias : weights, to.first[0], to.size[0], &window);
         for (to.first[1] = 0; to.first[1] < out->shape[1]; to.first[1] += t->tile[1]) {
             for (to.first[2] = 0; to.first[2] < out->shape[2]; to.first[2] += t->tile[2]) {
-                for (int axis = 1; axis < 3; axis++) to.size[axis] = mli_least(t->tile[axis], out->shape[axis] - to.first[axis]);
+                for (int axis = 1; axis < 3; axis++)
+                    to.size[axis] = mli_least(t->tile[axis], out->shape[axis] - to.first[axis]);
                 const mli_status status = mli_run_tile(t, in, tables, out, &to);
                 if (status != MLI_STATUS_OK) return status;
             }
@@ -113,8 +122,10 @@ static inline mli_status mli_in_tiles(const mli_tiling *t, const mli_tensor *in,
 
 typedef struct {
     /* One of these two. */
-    mli_status (*lstm)(const mli_tensor *, const mli_tensor *, const mli_tensor *, const mli_tensor *, const mli_rnn_cell_cfg *, mli_tensor *, mli_tensor *);
-    mli_status (*rnn)(const mli_tensor *, const mli_tensor *, const mli_tensor *, const mli_tensor *, const mli_rnn_cell_cfg *, mli_tensor *);
+    mli_status (*lstm)(const mli_tensor *, const mli_tensor *, const mli_tensor *, const mli_tensor *,
+                       const mli_rnn_cell_cfg *, mli_tensor *, mli_tensor *);
+    mli_status (*rnn)(const mli_tensor *, const mli_tensor *, const mli_tensor *, const mli_tensor *,
+                      const mli_rnn_cell_cfg *, mli_tensor *);
     bool sequence;      /* whether the result is every hidden state, or the last */
     uint8_t memory_fraction;
     uint32_t steps;     /* of one call */
@@ -123,12 +134,14 @@ typedef struct {
 } mli_recurrence;
 
 /* `in` is [time, input]. An RNN has no memories. */
-static inline mli_status mli_recur(const mli_recurrence *r, const mli_tensor *in, const mli_tensor *all_weights, const mli_tensor *all_bias,
-                                   const int16_t *first_hidden, const int16_t *first_memory, int16_t *hidden, int16_t *last_memory) {
+static inline mli_status mli_recur(const mli_recurrence *r, const mli_tensor *in, const mli_tensor *all_weights,
+                                   const mli_tensor *all_bias, const int16_t *first_hidden, const int16_t *first_memory,
+                                   int16_t *hidden, int16_t *last_memory) {
     const uint32_t units = all_bias->shape[all_bias->rank - 1], width = in->shape[1], bytes = units * sizeof *hidden;
     int16_t *const inputs = r->window + 6 * units, *const outputs = inputs + r->steps * width;
     char *window = r->weight_window;
-    const mli_tensor weights = mli_kernels(all_weights, 0, all_weights->shape[0], &window), bias = mli_kernels(all_bias, 0, all_bias->shape[0], &window);
+    const mli_tensor weights = mli_kernels(all_weights, 0, all_weights->shape[0], &window),
+                     bias = mli_kernels(all_bias, 0, all_bias->shape[0], &window);
     const mli_tensor state = MLI_TENSOR(memcpy(r->window, first_hidden, bytes), bytes, FX_16, 15, 1, units);
     mli_tensor cell = MLI_TENSOR(r->window + units, bytes, FX_16, r->memory_fraction, 1, units);
     mli_tensor gates = MLI_TENSOR(r->window + 2 * units, 4 * bytes, FX_16, 0, 1, 4 * units);
@@ -139,7 +152,8 @@ static inline mli_status mli_recur(const mli_recurrence *r, const mli_tensor *in
         char *to = (char *)inputs;
         const mli_tensor x = mli_kernels(in, time, steps, &to);
         mli_tensor y = MLI_TENSOR(outputs, kept * bytes, FX_16, 15, 2, kept, units);
-        const mli_status status = r->lstm ? r->lstm(&x, &state, &weights, &bias, &cfg, &cell, &y) : r->rnn(&x, &state, &weights, &bias, &cfg, &y);
+        const mli_status status = r->lstm ? r->lstm(&x, &state, &weights, &bias, &cfg, &cell, &y)
+                                          : r->rnn(&x, &state, &weights, &bias, &cfg, &y);
         if (status != MLI_STATUS_OK) return status;
         memcpy(state.data, outputs + (kept - 1) * units, bytes);
         memcpy(hidden + r->sequence * time * units, outputs, kept * bytes);

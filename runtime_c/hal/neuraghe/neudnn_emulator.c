@@ -84,7 +84,9 @@ static emulation_range weights_of(const job *j) {
     return words(j->conv.kernel, j->conv.pout * input_groups(j) * NEU_NCOL * SLOT_WORDS);
 }
 
-static bool is_shared(emulation_range range) { return emulation_is_allocated(&ddr, range) && (uintptr_t)range.start % 4 == 0; }
+static bool is_shared(emulation_range range) {
+    return emulation_is_allocated(&ddr, range) && (uintptr_t)range.start % 4 == 0;
+}
 
 static const char *broken_limit(const job *j, SIZE in_s[3], SIZE out_s[3], SIZE stride[2], SIZE pad[2]) {
     const struct spatconv *conv = &j->conv;
@@ -102,7 +104,8 @@ static const char *broken_limit(const job *j, SIZE in_s[3], SIZE out_s[3], SIZE 
     if (!conv->pin || conv->pin % inputs_per_pass(j) || !conv->pout || conv->pout % NEU_NROW) {
         return "channels must fill whole passes";
     }
-    if (in_s[0] != conv->pin || conv->kern_s[1] != conv->pin || out_s[0] != conv->pout || conv->kern_s[0] != conv->pout) {
+    if (in_s[0] != conv->pin || conv->kern_s[1] != conv->pin || out_s[0] != conv->pout ||
+        conv->kern_s[0] != conv->pout) {
         return "the tensors' channels differ from the kernel's";
     }
     if (j->width % 2) return "the input width must be even";
@@ -168,7 +171,9 @@ static DATA *unpacked_weights(const job *j) {
 }
 
 /* The side of the squares that the pooling unit reads whole. Where it subsamples, the rest is not computed here. */
-static size_t pooled_side(const job *j) { return j->conv.pooling && j->conv.pooling >> 2 != NEU_POOL_SUBSAMPLE ? j->stride : 1; }
+static size_t pooled_side(const job *j) {
+    return j->conv.pooling && j->conv.pooling >> 2 != NEU_POOL_SUBSAMPLE ? j->stride : 1;
+}
 static size_t computed_pixels(const job *j) { return j->out_height * j->out_width * pooled_side(j) * pooled_side(j); }
 
 static ref_axis axis(const job *j, size_t size, size_t outputs) {
@@ -184,10 +189,12 @@ static void convolve(const job *j, size_t output, const DATA *kernels, int64_t *
     for (size_t first = 0; first < j->conv.pin; first += per_pass) {
         memset(sums, 0, pixels * sizeof *sums);
         for (size_t i = first; i < first + per_pass; i++) {
-            ref_add_plane(down, across, &j->input[i * j->height * j->width], &kernels[(output * j->conv.pin + i) * taps], sums);
+            ref_add_plane(down, across, &j->input[i * j->height * j->width],
+                          &kernels[(output * j->conv.pin + i) * taps], sums);
         }
         const DATA lowest = j->activate && first + per_pass == j->conv.pin ? 0 : INT16_MIN;
-        for (size_t at = 0; at < pixels; at++) result[at] = ref_clamped(result[at] + (sums[at] >> j->qf), lowest, INT16_MAX);
+        for (size_t at = 0; at < pixels; at++)
+            result[at] = ref_clamped(result[at] + (sums[at] >> j->qf), lowest, INT16_MAX);
     }
 }
 
@@ -215,7 +222,8 @@ static void count(const job *j, const DATA *kernels) {
 }
 
 static const char *execute(const job *j) {
-    if (emulation_checksum(j->watched, 2) != j->checksum) return "a job's input or weights changed while it was running";
+    if (emulation_checksum(j->watched, 2) != j->checksum)
+        return "a job's input or weights changed while it was running";
     int64_t *sums = malloc(2 * computed_pixels(j) * sizeof *sums);
     DATA *kernels = sums ? unpacked_weights(j) : NULL;
     if (!kernels) return free(sums), "the host is out of memory";
@@ -246,14 +254,16 @@ RET convolution_wait(SOCMAP map, int job_id) {
 RET fully_connected(LINEAR_FP16 lin, int16_t *input, int16_t *output, SIZE in_s, SIZE out_s) {
     if (lin->in_s != in_s || lin->out_s != out_s) return refuse("the tensors' sizes differ from the layer's");
     const ref_axis one = {1, 1, 1, 1, 1, 0};
-    const ref_fixed_conv layer = {one, one, (int)in_s, (int)out_s, 1, 2, 2, 2, 2, lin->qf, lin->qf, 32, REF_FLOOR, INT16_MIN, INT16_MAX};
+    const ref_fixed_conv layer = {one, one,     (int)in_s, (int)out_s, 1,         2,         2,        2,
+                                  2,   lin->qf, lin->qf,   32,         REF_FLOOR, INT16_MIN, INT16_MAX};
     return refuse(ref_fixed_convolve(&layer, input, lin->weights, lin->bias, output));
 }
 
 RET maxpool(int16_t *input, int16_t *output, SIZE in_s[3], SIZE out_s[3], SIZE kern_s[2], SIZE stride[2], SIZE pad[2]) {
     if (kern_s[0] > MAX_POOL_TAPS || kern_s[1] > MAX_POOL_TAPS) return refuse("a pool's window is at most 3x3");
     ref_axis axes[2];
-    for (int i = 0; i < 2; i++) axes[i] = (ref_axis){(int)in_s[i + 1], (int)out_s[i + 1], (int)kern_s[i], (int)stride[i], 1, (int)pad[i]};
+    for (int i = 0; i < 2; i++)
+        axes[i] = (ref_axis){(int)in_s[i + 1], (int)out_s[i + 1], (int)kern_s[i], (int)stride[i], 1, (int)pad[i]};
     ref_max_planes(axes[0], axes[1], (int)in_s[0], sizeof *input, 0, input, output);
     return OK;
 }

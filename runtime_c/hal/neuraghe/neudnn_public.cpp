@@ -34,7 +34,8 @@ extern "C" {
 void adapted_init_soc(Soc **soc, DATA **weights, int words, int swap_words, char *bitstream_file) {
     *soc = nullptr;
     if (!is_our_engine()) {
-        fprintf(stderr, "soc_drivers.h must select the %dx%d engine, without NEU_TCN and with USE_HW_POOL\n", NEU_NROW, NEU_NCOL);
+        fprintf(stderr, "soc_drivers.h must select the %dx%d engine, without NEU_TCN and with USE_HW_POOL\n", NEU_NROW,
+                NEU_NCOL);
         return;
     }
     Soc *opened = new Soc();
@@ -61,7 +62,8 @@ RET adapted_spatconv_destroy(Convolution *conv) { return delete conv, OK; }
 int convolution_hw(Convolution *conv, DATA *input, DATA *output, Soc *soc, SIZE in_s[3], SIZE out_s[3], SIZE stride[2],
                    SIZE pad[2], bool activate, int qf) {
     SOCMAP cluster = soc->clusters[0];
-    if (!conv->pooling) return spatconv_forward_hw(conv, input, output, cluster, in_s, out_s, stride, pad, activate, qf, 0);
+    if (!conv->pooling)
+        return spatconv_forward_hw(conv, input, output, cluster, in_s, out_s, stride, pad, activate, qf, 0);
     return ConvLayer_exec(cluster, conv, input, output, in_s[1], in_s[2], activate, conv->pooling, qf, 0, pad[0] != 0);
 }
 

@@ -38,9 +38,10 @@ void ReleaseKernels(unsigned first_id);
 
 /* Once for each kernel, in this order. The options must stay where they are. */
 bool ConfigureConv(unsigned id, const OrlandoConvOptions *options);
-bool InstantiateConv(unsigned id, void *pointer_to_input_tensor, void *pointer_to_output_tensor, void *pointer_to_weights,
-                     void *pointer_to_bias, unsigned stride, unsigned number_input_features,
-                     unsigned number_output_features, unsigned feature_height, unsigned feature_width, unsigned precision);
+bool InstantiateConv(unsigned id, void *pointer_to_input_tensor, void *pointer_to_output_tensor,
+                     void *pointer_to_weights, void *pointer_to_bias, unsigned stride, unsigned number_input_features,
+                     unsigned number_output_features, unsigned feature_height, unsigned feature_width,
+                     unsigned precision);
 
 /* Each starts a job on idle units. The jobs of an epoch run side by side, until WaitEpoch has seen them all end. */
 bool ExecuteConv(unsigned id);

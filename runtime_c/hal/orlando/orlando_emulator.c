@@ -87,24 +87,29 @@ static const char *broken_limit(const kernel *k, unsigned precision) {
     if (o->units & ORLANDO_ALL_DSPS && chain > 1) return "a DSP cannot be chained";
     if (chain > ORLANDO_MAX_CHAIN || chain > layer->inputs) return "the chain is too long";
     if (precision != 8 && precision != 16) return "the precision must be 8 or 16";
-    if (o->weight_bits != 8 && o->weight_bits != (o->codebook ? 4 : precision)) return "the weights have the wrong width";
+    if (o->weight_bits != 8 && o->weight_bits != (o->codebook ? 4 : precision))
+        return "the weights have the wrong width";
     if (o->shift > 31 || o->bias_shift > 31) return "a shift is above 31";
-    if (!layer->inputs || !layer->outputs || !layer->down.outputs || !layer->across.outputs) return "the result is empty";
+    if (!layer->inputs || !layer->outputs || !layer->down.outputs || !layer->across.outputs)
+        return "the result is empty";
     for (int i = 0; i < 4; i++) {
         if (o->pads[i] >= o->kernel[i % 2]) return "each pad must be smaller than the kernel";
     }
     if (o->depthwise && layer->inputs != layer->outputs) return "a depthwise layer has as many outputs as inputs";
     if (emulation_overlap(k->reads[0], k->writes)) return "input and output overlap";
-    if ((uintptr_t)k->reads[0].start % layer->x_bytes || (uintptr_t)k->writes.start % layer->y_bytes) return "a tensor is misaligned";
+    if ((uintptr_t)k->reads[0].start % layer->x_bytes || (uintptr_t)k->writes.start % layer->y_bytes)
+        return "a tensor is misaligned";
     if (o->units & ORLANDO_ALL_DSPS) return NULL;
     if (o->depthwise) return "an accelerator has no depthwise convolution";
-    if (o->kernel[0] > ORLANDO_MAX_TAPS || o->kernel[1] > ORLANDO_MAX_TAPS) return "the kernel is too large for an accelerator";
-    if (layer->down.stride > ORLANDO_MAX_TAPS || layer->across.stride > ORLANDO_MAX_TAPS) return "the stride is too long";
+    if (o->kernel[0] > ORLANDO_MAX_TAPS || o->kernel[1] > ORLANDO_MAX_TAPS)
+        return "the kernel is too large for an accelerator";
+    if (layer->down.stride > ORLANDO_MAX_TAPS || layer->across.stride > ORLANDO_MAX_TAPS)
+        return "the stride is too long";
     return layer->across.size > ORLANDO_LINE_PIXELS ? "a row does not fit the line buffer" : NULL;
 }
 
-bool InstantiateConv(unsigned id, void *input, void *output, void *weights, void *bias, unsigned stride, unsigned inputs,
-                     unsigned outputs, unsigned height, unsigned width, unsigned precision) {
+bool InstantiateConv(unsigned id, void *input, void *output, void *weights, void *bias, unsigned stride,
+                     unsigned inputs, unsigned outputs, unsigned height, unsigned width, unsigned precision) {
     kernel *k = kernel_of(id);
     if (!k || !k->options) return accepted("the kernel is not configured");
     const OrlandoConvOptions *o = k->options;
@@ -163,14 +168,17 @@ static int16_t *expanded_weights(const kernel *k, size_t count) {
 
 static const char *convolve(const kernel *k) {
     for (int bank = 0; bank < BANKS; bank++) {
-        const bool is_used = emulation_overlap(banks[bank].range, k->reads[0]) || emulation_overlap(banks[bank].range, k->writes);
+        const bool is_used =
+            emulation_overlap(banks[bank].range, k->reads[0]) || emulation_overlap(banks[bank].range, k->writes);
         if (is_used && banks[bank].is_gated) return "a tensor lies in a bank that is switched off";
     }
     if (emulation_checksum(k->reads, 3) != k->checksum) return "a job's input or weights changed while it was running";
-    const size_t outputs = (size_t)k->layer.outputs, depth = ref_fixed_depth(&k->layer), pixels = ref_fixed_pixels(&k->layer);
+    const size_t outputs = (size_t)k->layer.outputs, depth = ref_fixed_depth(&k->layer),
+                 pixels = ref_fixed_pixels(&k->layer);
     int16_t *weights = expanded_weights(k, outputs * depth);
     if (!weights) return "the host is out of memory";
-    const char *problem = ref_fixed_convolve(&k->layer, k->reads[0].start, weights, k->reads[2].start, (void *)(uintptr_t)k->writes.start);
+    const char *problem = ref_fixed_convolve(&k->layer, k->reads[0].start, weights, k->reads[2].start,
+                                             (void *)(uintptr_t)k->writes.start);
     const bool on_dsp = k->options->units & ORLANDO_ALL_DSPS;
     emulation_counters *counters = on_dsp ? &orlando_dsp_counters : &orlando_ca_counters;
     counters->jobs++;
@@ -210,7 +218,8 @@ void PowerBank(unsigned bank, bool on) {
 void SetOperatingPoint(uint32_t units, unsigned megahertz, unsigned millivolts) {
     static const unsigned points[][2] = ORLANDO_OPERATING_POINTS;
     bool is_offered = false;
-    for (size_t i = 0; i < sizeof points / sizeof *points; i++) is_offered |= megahertz <= points[i][0] && millivolts == points[i][1];
+    for (size_t i = 0; i < sizeof points / sizeof *points; i++)
+        is_offered |= megahertz <= points[i][0] && millivolts == points[i][1];
     if (!is_offered) fault = "the voltage does not allow that frequency";
     if (units & busy_units) fault = "a unit's clock changed while it was busy";
 }

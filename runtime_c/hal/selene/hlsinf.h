@@ -16,6 +16,7 @@ enum {
 enum { HLSINF_SHIFT_LEFT, HLSINF_SHIFT_RIGHT };
 
 /* All others are 32 bits: the float RELU_FACTOR, and ints. */
-#define HLSINF_IS_POINTER(index) ((index) <= HLSINF_PTR_DATA_ADD || ((index) >= HLSINF_PTR_KERNEL && (index) <= HLSINF_PTR_OUT))
+#define HLSINF_IS_POINTER(index) \
+    ((index) <= HLSINF_PTR_DATA_ADD || ((index) >= HLSINF_PTR_KERNEL && (index) <= HLSINF_PTR_OUT))
 
 #endif

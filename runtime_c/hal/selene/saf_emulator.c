@@ -34,27 +34,37 @@ static bool is_initialised;
 
 static int refuse(const char *reason) { return emulation_refuses("SELENE", reason); }
 
-static int conv_rows(const int32_t n[]) { return (n[HLSINF_ROWS] + n[HLSINF_PT] + n[HLSINF_PB] - 3 + n[HLSINF_SH]) / n[HLSINF_SH]; }
-static int conv_columns(const int32_t n[]) { return (n[HLSINF_W_IN] + n[HLSINF_PL] + n[HLSINF_PR] - 3 + n[HLSINF_SW]) / n[HLSINF_SW]; }
+static int conv_rows(const int32_t n[]) {
+    return (n[HLSINF_ROWS] + n[HLSINF_PT] + n[HLSINF_PB] - 3 + n[HLSINF_SH]) / n[HLSINF_SH];
+}
+static int conv_columns(const int32_t n[]) {
+    return (n[HLSINF_W_IN] + n[HLSINF_PL] + n[HLSINF_PR] - 3 + n[HLSINF_SW]) / n[HLSINF_SW];
+}
 static int pool_side(const int32_t n[]) { return n[HLSINF_ENABLE_MAXPOOLING] || n[HLSINF_ENABLE_AVGPOOLING] ? 2 : 1; }
 static int upsize_side(const int32_t n[]) { return n[HLSINF_ENABLE_UPSIZE] ? 2 : 1; }
-static size_t block_pixels(const int32_t n[]) { return (size_t)n[HLSINF_HO] * n[HLSINF_WO] * upsize_side(n) * upsize_side(n); }
+static size_t block_pixels(const int32_t n[]) {
+    return (size_t)n[HLSINF_HO] * n[HLSINF_WO] * upsize_side(n) * upsize_side(n);
+}
 
 /* What a run writes of one block of outputs. */
 static emulation_range band_of(const SAF_Kernel *k, int block) {
     const int32_t *n = k->n;
     const size_t pixels = (size_t)conv_rows(n) / pool_side(n) * n[HLSINF_WO] * upsize_side(n) * upsize_side(n);
     const data *blocks = k->tensors[OUTPUT].start;
-    return (emulation_range){&blocks[(block * block_pixels(n) + n[HLSINF_WRITE_OFFSET]) * CPO], pixels * CPO * sizeof(data)};
+    return (emulation_range){&blocks[(block * block_pixels(n) + n[HLSINF_WRITE_OFFSET]) * CPO],
+                             pixels * CPO * sizeof(data)};
 }
 
 static const char *broken_shape(const int32_t n[]) {
     for (int i = HLSINF_PT; i <= HLSINF_PR; i++) {
         if (n[i] < 0 || n[i] > MAX_PAD) return "a pad must be 0 to 2";
     }
-    if (n[HLSINF_SH] < 1 || n[HLSINF_SH] > MAX_STRIDE || n[HLSINF_SW] < 1 || n[HLSINF_SW] > MAX_STRIDE) return "a stride must be 1 or 2";
-    if (n[HLSINF_I_ITER] < 1 || n[HLSINF_I] != n[HLSINF_I_ITER] * CPI || n[HLSINF_O] % CPO) return "channels must fill whole blocks";
-    if (n[HLSINF_O_ITER_FIRST] < 0 || n[HLSINF_O_ITER_FIRST] > n[HLSINF_O_ITER_LAST] || n[HLSINF_O_ITER_LAST] >= n[HLSINF_O] / CPO) {
+    if (n[HLSINF_SH] < 1 || n[HLSINF_SH] > MAX_STRIDE || n[HLSINF_SW] < 1 || n[HLSINF_SW] > MAX_STRIDE)
+        return "a stride must be 1 or 2";
+    if (n[HLSINF_I_ITER] < 1 || n[HLSINF_I] != n[HLSINF_I_ITER] * CPI || n[HLSINF_O] % CPO)
+        return "channels must fill whole blocks";
+    if (n[HLSINF_O_ITER_FIRST] < 0 || n[HLSINF_O_ITER_FIRST] > n[HLSINF_O_ITER_LAST] ||
+        n[HLSINF_O_ITER_LAST] >= n[HLSINF_O] / CPO) {
         return "there are no such blocks of outputs";
     }
     const int rows = conv_rows(n), columns = conv_columns(n), side = pool_side(n);
@@ -65,20 +75,23 @@ static const char *broken_shape(const int32_t n[]) {
     if (columns != n[HLSINF_WO] * side) return "WO is not the width of the result";
     const int64_t read_end = n[HLSINF_READ_OFFSET] + (int64_t)n[HLSINF_ROWS] * n[HLSINF_W_IN];
     const size_t written = (size_t)rows / side * n[HLSINF_WO] * upsize_side(n) * upsize_side(n);
-    if (n[HLSINF_READ_OFFSET] < 0 || read_end > (int64_t)n[HLSINF_H_IN] * n[HLSINF_W_IN] || n[HLSINF_WRITE_OFFSET] < 0 ||
-        n[HLSINF_WRITE_OFFSET] + written > block_pixels(n)) {
+    if (n[HLSINF_READ_OFFSET] < 0 || read_end > (int64_t)n[HLSINF_H_IN] * n[HLSINF_W_IN] ||
+        n[HLSINF_WRITE_OFFSET] < 0 || n[HLSINF_WRITE_OFFSET] + written > block_pixels(n)) {
         return "the band leaves its image";
     }
-    if (n[HLSINF_ENABLE_ADD] && n[HLSINF_ENABLE_UPSIZE] && n[HLSINF_WRITE_OFFSET]) return "add and upsize need different offsets";
+    if (n[HLSINF_ENABLE_ADD] && n[HLSINF_ENABLE_UPSIZE] && n[HLSINF_WRITE_OFFSET])
+        return "add and upsize need different offsets";
     if (HLSINF_INTEGER ? n[HLSINF_ENABLE_STM] : n[HLSINF_ENABLE_SHIFT]) return "this configuration lacks that stage";
-    if (HLSINF_INTEGER && (n[HLSINF_ENABLE_AVGPOOLING] || n[HLSINF_ENABLE_BATCH_NORM])) return "that stage would wrap in 8 bits";
+    if (HLSINF_INTEGER && (n[HLSINF_ENABLE_AVGPOOLING] || n[HLSINF_ENABLE_BATCH_NORM]))
+        return "that stage would wrap in 8 bits";
     return n[HLSINF_POS_SHIFT] < 0 || n[HLSINF_POS_SHIFT] > 31 ? "a shift must be 0 to 31" : NULL;
 }
 
 static const char *locate_tensors(SAF_Kernel *k) {
     const int32_t *n = k->n;
     const size_t outputs = (size_t)n[HLSINF_O];
-    const int arguments[TENSORS] = {HLSINF_PTR_DATA, HLSINF_PTR_KERNEL, HLSINF_PTR_BIAS, HLSINF_B_PTR, HLSINF_PTR_DATA_ADD, HLSINF_PTR_OUT};
+    const int arguments[TENSORS] = {HLSINF_PTR_DATA, HLSINF_PTR_KERNEL,   HLSINF_PTR_BIAS,
+                                    HLSINF_B_PTR,    HLSINF_PTR_DATA_ADD, HLSINF_PTR_OUT};
     const size_t bytes[TENSORS] = {
         (size_t)n[HLSINF_I] * n[HLSINF_H_IN] * n[HLSINF_W_IN] * sizeof(data),
         outputs * n[HLSINF_I] * TAPS * sizeof(weight),
@@ -156,7 +169,8 @@ static void compute_pixel(const SAF_Kernel *k, int block, const sum *by_tap, int
             result[o] = !n[HLSINF_ENABLE_MAXPOOLING] ? result[o] + x / (side * side) : x > result[o] ? x : result[o];
         }
     }
-    const size_t pixel = (size_t)block * n[HLSINF_HO] * n[HLSINF_WO] + n[HLSINF_WRITE_OFFSET] + row * n[HLSINF_WO] + column;
+    const size_t pixel =
+        (size_t)block * n[HLSINF_HO] * n[HLSINF_WO] + n[HLSINF_WRITE_OFFSET] + row * n[HLSINF_WO] + column;
     for (int o = 0; o < CPO; o++) {
         if (n[HLSINF_ENABLE_BATCH_NORM]) {
             const data *norm = (const data *)k->tensors[NORM].start + (block * CPO + o) * 4;
@@ -167,7 +181,8 @@ static void compute_pixel(const SAF_Kernel *k, int block, const sum *by_tap, int
 }
 
 static const char *execute(const SAF_Kernel *k) {
-    if (emulation_checksum(k->tensors, OUTPUT) != k->checksum) return "a run's input or weights changed while it was running";
+    if (emulation_checksum(k->tensors, OUTPUT) != k->checksum)
+        return "a run's input or weights changed while it was running";
     const int32_t *n = k->n;
     const int width = n[HLSINF_WO], side = upsize_side(n), pixels = conv_rows(n) * conv_columns(n);
     const size_t depth = (size_t)n[HLSINF_I] * TAPS;
@@ -179,7 +194,8 @@ static const char *execute(const SAF_Kernel *k) {
         for (int at = 0; at < pixels / (pool_side(n) * pool_side(n)); at++) {
             compute_pixel(k, block, by_tap, at / width, at % width, result);
             for (int i = 0; i < side * side; i++) {
-                memcpy(&band[((at / width * side + i / 2) * width * side + at % width * side + i % 2) * CPO], result, sizeof result);
+                memcpy(&band[((at / width * side + i / 2) * width * side + at % width * side + i % 2) * CPO], result,
+                       sizeof result);
             }
         }
         hlsinf_counters.macs += emulation_used_weights(by_tap, depth, CPO, sizeof *by_tap) * pixels;
@@ -205,7 +221,11 @@ int SAF_Init(const char *configuration_file) {
 }
 
 SAF_Kernel *SAF_getKernel(const char *name) {
-    return refuse(!is_initialised ? "SAF_Init comes first" : strcmp(name, "k_conv2D") ? "there is no such kernel" : NULL) ? NULL : &engine;
+    return refuse(!is_initialised            ? "SAF_Init comes first"
+                  : strcmp(name, "k_conv2D") ? "there is no such kernel"
+                                             : NULL)
+               ? NULL
+               : &engine;
 }
 
 int SAF_bufferAlloc(SAF_Buffer *buffer, size_t bytes) {
@@ -215,7 +235,8 @@ int SAF_bufferAlloc(SAF_Buffer *buffer, size_t bytes) {
 }
 
 int SAF_setArg(SAF_Kernel *kernel, unsigned index, const void *value, size_t bytes) {
-    if (index >= HLSINF_ARGUMENTS || bytes != (HLSINF_IS_POINTER(index) ? 8u : 4u)) return refuse("there is no such argument");
+    if (index >= HLSINF_ARGUMENTS || bytes != (HLSINF_IS_POINTER(index) ? 8u : 4u))
+        return refuse("there is no such argument");
     if (await_interrupt()) return 1;
     memcpy(HLSINF_IS_POINTER(index) ? (void *)&kernel->addresses[index] : (void *)&kernel->n[index], value, bytes);
     kernel->given |= UINT64_C(1) << index;
@@ -237,13 +258,16 @@ int SAF_runKernel(SAF_Kernel *kernel, SAF_Mode mode) {
     if (await_interrupt()) return 1;
     if (kernel->given + 1 != UINT64_C(1) << HLSINF_ARGUMENTS) return refuse("an argument has not been set");
     if (refuse(broken_shape(kernel->n)) || refuse(locate_tensors(kernel))) return 1;
-    for (int block = kernel->n[HLSINF_O_ITER_FIRST]; block <= kernel->n[HLSINF_O_ITER_LAST]; block++) emulation_poison(band_of(kernel, block));
+    for (int block = kernel->n[HLSINF_O_ITER_FIRST]; block <= kernel->n[HLSINF_O_ITER_LAST]; block++)
+        emulation_poison(band_of(kernel, block));
     kernel->checksum = emulation_checksum(kernel->tensors, OUTPUT);
     kernel->is_running = true;
     return mode == SAF_POLLING && await_interrupt();
 }
 
-void *SAF_bufferGetItem(SAF_Buffer *buffer, size_t offset, size_t bytes) { return await_interrupt() ? NULL : item_of(buffer, offset, bytes); }
+void *SAF_bufferGetItem(SAF_Buffer *buffer, size_t offset, size_t bytes) {
+    return await_interrupt() ? NULL : item_of(buffer, offset, bytes);
+}
 
 int SAF_bufferFree(SAF_Buffer *buffer) {
     const int status = refuse(engine.is_running ? "a run was never waited for" : NULL);

@@ -21,7 +21,8 @@ typedef struct {
 
 static inline int selene_open(selene_state *state, size_t bytes) {
     *state = (selene_state){0};
-    return SAF_Init(SELENE_CONFIGURATION) || !(state->kernel = SAF_getKernel("k_conv2D")) || SAF_bufferAlloc(&state->shared, bytes);
+    return SAF_Init(SELENE_CONFIGURATION) || !(state->kernel = SAF_getKernel("k_conv2D")) ||
+           SAF_bufferAlloc(&state->shared, bytes);
 }
 
 static inline void selene_close(selene_state *state) {
@@ -39,7 +40,9 @@ static inline int selene_launch(selene_state *state, const int32_t arguments[], 
     for (unsigned index = 0; index < HLSINF_ARGUMENTS; index++) {
         const uint64_t address = state->shared.physical + (uint32_t)arguments[index];
         const void *value = index == HLSINF_RELU_FACTOR ? (const void *)&relu_factor : &arguments[index];
-        if (HLSINF_IS_POINTER(index) ? SAF_setArg(state->kernel, index, &address, sizeof address) : SAF_setArg(state->kernel, index, value, 4)) return 1;
+        if (HLSINF_IS_POINTER(index) ? SAF_setArg(state->kernel, index, &address, sizeof address)
+                                     : SAF_setArg(state->kernel, index, value, 4))
+            return 1;
     }
     return SAF_runKernel(state->kernel, SELENE_MODE);
 }
@@ -48,7 +51,8 @@ static inline int selene_launch(selene_state *state, const int32_t arguments[], 
 static inline int selene_run(selene_state *state, const selene_layer *layer) {
     const int32_t *whole = layer->arguments;
     const int height = whole[HLSINF_H_IN], stride = whole[HLSINF_SH], blocks = whole[HLSINF_O] / HLSINF_CPO;
-    const int pool = whole[HLSINF_ENABLE_MAXPOOLING] || whole[HLSINF_ENABLE_AVGPOOLING] ? 2 : 1, rows = whole[HLSINF_HO] * pool;
+    const int pool = whole[HLSINF_ENABLE_MAXPOOLING] || whole[HLSINF_ENABLE_AVGPOOLING] ? 2 : 1,
+              rows = whole[HLSINF_HO] * pool;
     int32_t a[HLSINF_ARGUMENTS];
     memcpy(a, whole, sizeof a);
     for (int row = 0; row < rows; row += HLSINF_HMAX) {

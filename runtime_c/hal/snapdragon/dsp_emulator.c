@@ -73,7 +73,9 @@ static const char *attach(dsp_session *session, const char *module) {
     if (session->bytes > DSP_SHARED_BYTES) return "the shared memory is full";
     if (pipe2(requests, O_CLOEXEC) || pipe2(replies, O_CLOEXEC)) return "there are no pipes to the DSP";
     const int file = memfd_create(module, 0);
-    session->memory = ftruncate(file, (off_t)session->bytes) ? MAP_FAILED : mmap(NULL, session->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    session->memory = ftruncate(file, (off_t)session->bytes)
+                          ? MAP_FAILED
+                          : mmap(NULL, session->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     snprintf(path, sizeof path, DSP_FOLDER "/%s", module);
     if (session->memory != MAP_FAILED && !(session->process = fork())) {
         dup2(requests[0], 0), dup2(replies[1], 1), dup2(file, 3);
@@ -113,7 +115,10 @@ int dsp_close(dsp_session *session) {
 }
 
 int dsp_invoke(dsp_session *session, unsigned method) {
-    if (refuse(session->is_gated ? "the vector units are switched off" : session->waiting == DSP_QUEUE_SLOTS ? "the queue is full" : NULL)) return 1;
+    if (refuse(session->is_gated                     ? "the vector units are switched off"
+               : session->waiting == DSP_QUEUE_SLOTS ? "the queue is full"
+                                                     : NULL))
+        return 1;
     session->queue[(session->oldest + session->waiting++) % DSP_QUEUE_SLOTS] = method;
     return 0;
 }

@@ -21,16 +21,20 @@ static uint32_t packets(void) {
 }
 
 void *memcpy(void *to, const void *from, size_t bytes) {
-    for (size_t at = 0; at < bytes; at += 128) hvx_store((char *)to + at, hvx_load((const char *)from + at), bytes - at < 128 ? bytes - at : 128);
+    for (size_t at = 0; at < bytes; at += 128)
+        hvx_store((char *)to + at, hvx_load((const char *)from + at), bytes - at < 128 ? bytes - at : 128);
     return to;
 }
 
 void *memset(void *to, int value, size_t bytes) {
-    for (size_t at = 0; at < bytes; at += 128) hvx_store((char *)to + at, Q6_Vb_vsplat_R(value), bytes - at < 128 ? bytes - at : 128);
+    for (size_t at = 0; at < bytes; at += 128)
+        hvx_store((char *)to + at, Q6_Vb_vsplat_R(value), bytes - at < 128 ? bytes - at : 128);
     return to;
 }
 
-void *__hexagon_memcpy_likely_aligned_min32bytes_mult8bytes(void *to, const void *from, size_t bytes) { return memcpy(to, from, bytes); }
+void *__hexagon_memcpy_likely_aligned_min32bytes_mult8bytes(void *to, const void *from, size_t bytes) {
+    return memcpy(to, from, bytes);
+}
 
 void _start(void) {
     unsigned char *memory = NULL;

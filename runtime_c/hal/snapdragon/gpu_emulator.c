@@ -27,7 +27,8 @@ static int refuse(const char *reason) { return emulation_refuses("Adreno", reaso
 
 int gpu_open(const gpu_program *program, size_t bytes, gpu_session **session, unsigned char **memory) {
     gpu_session *opened = malloc(sizeof *opened);
-    if (!opened || !(*memory = emulation_allocate(&shared, bytes))) return free(opened), refuse("the shared memory is full");
+    if (!opened || !(*memory = emulation_allocate(&shared, bytes)))
+        return free(opened), refuse("the shared memory is full");
     *opened = (gpu_session){program, {*memory, bytes}, NULL, &opened->first};
     *session = opened;
     return 0;
@@ -46,7 +47,8 @@ int gpu_launch(gpu_session *session, unsigned kernel, const size_t work_items[3]
     if (!work_items[0] || !work_items[1] || !work_items[2]) return refuse("a launch needs work items");
     const gpu_kernel *chosen = &session->program->kernels[kernel];
     for (unsigned i = 0; i < chosen->arguments; i++) {
-        if (!emulation_contains(session->memory, (emulation_range){arguments[i], sizeof(float)}) || (uintptr_t)arguments[i] % sizeof(float)) {
+        if (!emulation_contains(session->memory, (emulation_range){arguments[i], sizeof(float)}) ||
+            (uintptr_t)arguments[i] % sizeof(float)) {
             return refuse("an argument must point into the shared memory, aligned");
         }
     }
@@ -64,7 +66,8 @@ int gpu_finish(gpu_session *session) {
         launch *next = session->first;
         const size_t *sizes = next->work_items;
         for (size_t item = sizes[0] * sizes[1] * sizes[2]; item--;) {
-            gpu_work_item[0] = item % sizes[0], gpu_work_item[1] = item / sizes[0] % sizes[1], gpu_work_item[2] = item / sizes[0] / sizes[1];
+            gpu_work_item[0] = item % sizes[0], gpu_work_item[1] = item / sizes[0] % sizes[1],
+            gpu_work_item[2] = item / sizes[0] / sizes[1];
             next->kernel->emulated(next->arguments);
         }
         session->first = next->next;

@@ -44,7 +44,8 @@ static int prepare(gpu_session *s, size_t bytes) {
     const char *sources[] = {s->source->sources[0], s->source->sources[1]};
     if (!device) return failed("no device has fine-grained shared memory");
     if (!(s->context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL))) return failed("there is no context");
-    if (!(s->queue = clCreateCommandQueueWithProperties(s->context, device, NULL, NULL))) return failed("there is no queue");
+    if (!(s->queue = clCreateCommandQueueWithProperties(s->context, device, NULL, NULL)))
+        return failed("there is no queue");
     s->memory = clSVMAlloc(s->context, CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER, bytes, 0);
     if (!s->memory) return failed("the shared memory is full");
     s->program = clCreateProgramWithSource(s->context, 2, sources, NULL, NULL);
@@ -54,7 +55,8 @@ static int prepare(gpu_session *s, size_t bytes) {
         return failed(log);
     }
     for (unsigned i = 0; i < s->source->count; i++) {
-        if (!(s->kernels[i] = clCreateKernel(s->program, s->source->kernels[i].name, NULL))) return failed("a kernel is missing");
+        if (!(s->kernels[i] = clCreateKernel(s->program, s->source->kernels[i].name, NULL)))
+            return failed("a kernel is missing");
     }
     return 0;
 }
@@ -83,7 +85,8 @@ int gpu_launch(gpu_session *s, unsigned kernel, const size_t work_items[3], void
     for (unsigned i = 0; i < s->source->kernels[kernel].arguments; i++) {
         if (clSetKernelArgSVMPointer(s->kernels[kernel], i, arguments[i])) return failed("an argument is refused");
     }
-    return clEnqueueNDRangeKernel(s->queue, s->kernels[kernel], 3, NULL, work_items, NULL, 0, NULL, NULL) && failed("a launch is refused");
+    return clEnqueueNDRangeKernel(s->queue, s->kernels[kernel], 3, NULL, work_items, NULL, 0, NULL, NULL) &&
+           failed("a launch is refused");
 }
 
 int gpu_finish(gpu_session *s) { return clFinish(s->queue) && failed("a kernel has failed"); }
