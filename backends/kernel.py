@@ -46,6 +46,10 @@ class Kernel(ABC):
     def overwritable(self, node: Node) -> Sequence[int]:
         return ()
 
+    def cycles(self, node: Node) -> float:
+        """For all rows, with its operands at hand. A processor counts instructions, and a VLIW core packets."""
+        return max(node.macs, node.output.type.size)
+
     def weight_bits(self, node: Node) -> int | None:
         """Of each weight, if it is stored in a form of the kernel's own."""
         return None
@@ -116,6 +120,9 @@ class RemoteKernel(Kernel):
 
     def scratch_bytes(self, node: Node, rows: range) -> int:
         return self.inner.scratch_bytes(node, rows)
+
+    def cycles(self, node: Node) -> float:
+        return self.inner.cycles(node)
 
 
 def first_broken(rules: Mapping[str, object], subject: str) -> str | None:

@@ -49,6 +49,9 @@ class Kernel(Protocol):
 
     def scratch_bytes(self, node: Node, rows: range) -> int: ...
 
+    def cycles(self, node: Node) -> float:
+        """For all rows, with its operands at hand. A processor counts instructions, and a VLIW core packets."""
+
     def overwritable(self, node: Node) -> Sequence[int]:
         """The operands whose storage the result may take over."""
 

@@ -1,0 +1,1 @@
+"""Where and when each layer runs: costs, estimates, simulation, and the search for good mappings."""
