@@ -9,4 +9,5 @@ from lark import Lark
 @cache
 def parser(name: str) -> Lark:
     """The LALR parser for `name`.lark."""
-    return Lark(files(__name__).joinpath(f"{name}.lark").read_text(), parser="lalr", maybe_placeholders=True)
+    text = files(__name__).joinpath(f"{name}.lark").read_text(encoding="utf-8")
+    return Lark(text, parser="lalr", maybe_placeholders=True)
