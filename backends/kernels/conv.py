@@ -6,19 +6,22 @@ from dataclasses import dataclass, replace
 from alohac.backends.emit.code import ZERO, Index
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
+from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.dialects import Vectors
 from alohac.backends.kernels.epilogue import (
     Epilogue,
     StagedEpilogue,
     accumulator,
+    channel_loads,
+    epilogue_work,
     layer_limitation,
     overwritable_extras,
     start_sums,
 )
 from alohac.backends.kernels.isa import Dot, GeneratedKernel, InstructionSet
-from alohac.backends.kernels.loops import Stream, steps
+from alohac.backends.kernels.loops import Blocks, Stream, blocks_of, rounds_of, steps
 from alohac.backends.kernels.products import Products
-from alohac.backends.kernels.sweep import Geometry, Sweep, Tile
+from alohac.backends.kernels.sweep import Columns, Geometry, Sweep, Tile, columns_of
 from alohac.backends.kernels.tiling import matrix_tile
 from alohac.ir.graph import Node
 from alohac.ir.ops import Conv, Linear
@@ -63,6 +66,20 @@ def layer_products(node: Node, isa: InstructionSet, dot: Dot | None, four_bit: b
     return Products(isa, node.inputs[0].dtype, node.inputs[1].dtype, dot, four_bit, subtracted)
 
 
+def _unrolls_rows(products: Products, geometry: Geometry, depth: int) -> bool:
+    """With so few steps to a row of the window, its loop would cost as much as they do."""
+    return products.unroll > 1 and geometry.taps * depth <= _MAX_UNROLLED_STEPS * products.depth
+
+
+def _unroll(products: Products, columns: Columns, blocks: Blocks, row_size: int) -> int:
+    """Flash goes to the tiles that do most of a layer's work."""
+    share = len(columns.starts) * len(columns.inside) * len(blocks.starts) * blocks.width / row_size
+    usual = products.unroll
+    if usual <= 1 or 0.1 < share < 0.4:
+        return usual
+    return usual // 2 if share <= 0.1 else usual * 2 if products.unpacks else usual
+
+
 @dataclass(frozen=True)
 class ConvKernel(GeneratedKernel[Linear]):
     name = "conv"
@@ -103,6 +120,34 @@ class ConvKernel(GeneratedKernel[Linear]):
         if self._stages_sums(node, products):
             return pixels * node.output.shape[-1] * I32.itemsize
         return width * int(node.inputs[1].array[0].size) * I16.itemsize if products.unpacks else 0
+
+    def work(self, node: Node) -> Work:
+        (products, pixels, width), geometry = self._plan(node, node.rows), layer_geometry(node, node.rows)
+        groups, shared = _groups(self.op(node)), channel_loads(node)
+        depth, channels = geometry.inputs // groups, geometry.outputs // groups
+        padded, rows, window_rows = round_up(channels, products.channel_unit), geometry.rows, geometry.window_rows
+        whole_runs, stages = _rows_are_contiguous(geometry, depth), self._stages_sums(node, products)
+        work = epilogue_work(node, self.isa.lanes if stages else products.lanes, channels).add(1, call=1)
+        work.add(node.output.type.size * stages, scalar=2)
+        if products.unpacks:
+            work.add(groups * padded * geometry.taps * depth / products.depth, dot_weight=2, byte_weight=1)
+        for columns in columns_of(geometry.horizontal, pixels):
+            tap_runs = columns.tap_runs()
+            for blocks in blocks_of(channels, width):
+                tiles = groups * len(columns.starts) * len(blocks.starts)
+                vectors = round_up(blocks.width, products.channel_unit) // products.lanes
+                unroll = _unroll(products, columns, blocks, geometry.horizontal.outputs * padded)
+                work.add(tiles * rows, tile=1).add(tiles * rows * vectors, shared)
+                if not _unrolls_rows(products, geometry, depth):
+                    work.loop(tiles * rows, window_rows / rows)
+                for taps, users in tap_runs:
+                    loops = 1 if whole_runs else len(taps)
+                    count = depth * len(taps) // loops // products.depth
+                    work.loop(tiles * window_rows, loops)
+                    work.loop(tiles * window_rows * loops, rounds_of(count, unroll))
+                    step = products.step_work(len(users), vectors, len(users) * vectors)
+                    work.add(tiles * window_rows * loops * count, step)
+        return work
 
     def write(self, f: Function) -> str:
         op, (filters, bias) = self.op(f.node), (value.array for value in f.node.inputs[1:3])
@@ -162,8 +207,8 @@ class _Sums:
         for vector, offset in enumerate(offsets):
             bias = products.dialect.load(products.sum, "bias", channel + offset)
             start_sums(f, products.sum_type, tile, vector, bias)
-        # With so few steps to a row of the window, its loop would cost as much as they do.
-        short = products.unroll > 1 and geometry.taps * self.depth <= _MAX_UNROLLED_STEPS * products.depth
+        short = _unrolls_rows(products, geometry, self.depth)
+        unroll = _unroll(products, tile.columns, tile.blocks, geometry.horizontal.outputs * self.padded_channels)
         for ky in self.sweep.window_rows(tile, tile.group * (self.depth * geometry.channel_stride), short):
             row_steps = geometry.horizontal.taps * self.depth
             start = (ZERO if products.unpacks else channel * (geometry.vertical.taps * row_steps)) + ky * (
@@ -171,16 +216,7 @@ class _Sums:
             )
             f.line(products.declare_weights("w", "unpacked" if products.unpacks else "weights", start))
             for taps, pixels in tile.columns.tap_runs():
-                self._tap_run(taps, pixels, width, offsets, self._unroll(tile))
-
-    def _unroll(self, tile: Tile) -> int:
-        """Flash goes to the tiles that do most of a layer's work."""
-        usual, width = self.products.unroll, self.sweep.geometry.horizontal.outputs
-        columns, channels = len(tile.columns.starts) * len(tile.pixels), len(tile.blocks.starts) * tile.blocks.width
-        share = columns * channels / (width * self.padded_channels)
-        if usual <= 1 or 0.1 < share < 0.4:
-            return usual
-        return usual // 2 if share <= 0.1 else usual * 2 if self.products.unpacks else usual
+                self._tap_run(taps, pixels, width, offsets, unroll)
 
     def _tap_run(self, taps: range, pixels: list[int], width: int, offsets: list[int], unroll: int) -> None:
         f, geometry, products = self.f, self.sweep.geometry, self.products

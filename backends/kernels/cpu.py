@@ -40,6 +40,6 @@ def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[FunctionKernel[A
         MapKernel(core.name, isa),
         ReduceKernel(core.name, isa),
         *(kernel(core.name, isa, cache_bytes) for kernel in generated if isa),
-        *(kernel(core.name) for kernel in plain),
+        *(kernel(core.name, isa) for kernel in plain),
         *(kernel(core.name, SCALAR, cache_bytes) for kernel in (PoolKernel, RecurrentKernel) if isa is None),
     ]

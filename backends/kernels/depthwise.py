@@ -9,12 +9,22 @@ import numpy as np
 from alohac.backends.emit.code import Index
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.conv import layer_geometry, layer_products
+from alohac.backends.kernels.costs import Work, kind_of
 from alohac.backends.kernels.dialects import Vectors
-from alohac.backends.kernels.epilogue import Epilogue, accumulator, layer_limitation, overwritable_extras, start_sums
+from alohac.backends.kernels.epilogue import (
+    Epilogue,
+    accumulator,
+    channel_loads,
+    epilogue_work,
+    layer_limitation,
+    overwritable_extras,
+    start_sums,
+)
 from alohac.backends.kernels.isa import GeneratedKernel
+from alohac.backends.kernels.loops import vector_counts
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.reduce import identity
-from alohac.backends.kernels.sweep import Geometry, Sweep, Tile
+from alohac.backends.kernels.sweep import Geometry, Sweep, Tile, columns_of
 from alohac.backends.kernels.tiling import even_width
 from alohac.ir.expr import X
 from alohac.ir.graph import Node
@@ -77,6 +87,23 @@ def _window_row(
     fold(uses)
 
 
+def _sweep_work(products: Products, geometry: Geometry, unrolled: bool, tap: Work, weight: Work, start: Work) -> Work:
+    """The loops and the inputs, with `tap` for each pixel's tap, `weight` for a tile's, and `start` for a tile."""
+    work, axis, rows, window_rows = Work(call=1), geometry.horizontal, geometry.rows, geometry.window_rows
+    for columns in columns_of(axis, _tile_width(products, geometry)):
+        taps, used = sum(map(len, columns.inside)), len(set().union(*columns.inside))
+        rolled = axis.taps > _MAX_UNROLLED_TAPS
+        inputs = taps if rolled else len({axis.position(p, t) for p, run in enumerate(columns.inside) for t in run})
+        for vectors, partial in vector_counts(geometry.outputs, products.lanes):
+            tiles = vectors * len(columns.starts)
+            work.add(tiles * rows, start, tile=1).add(tiles * window_rows * taps, tap)
+            work.add(tiles * window_rows * used, weight, round=rolled)
+            work.add(tiles * window_rows * inputs, integer_op=bool(products.subtracted))
+            work.load(tiles * window_rows * inputs, products.x, partial)
+            work.loop(tiles * rows * (not unrolled), window_rows / rows)
+    return work
+
+
 @dataclass(frozen=True)
 class DepthwiseKernel(GeneratedKernel[Conv]):
     name = "depthwise"
@@ -89,6 +116,16 @@ class DepthwiseKernel(GeneratedKernel[Conv]):
     def overwritable(self, node: Node) -> Sequence[int]:
         return overwritable_extras(node)
 
+    def _unrolls_rows(self, geometry: Geometry, pixels: int) -> bool:
+        return self.isa.single_issue and geometry.vertical.taps <= 3 and pixels > 1
+
+    def work(self, node: Node) -> Work:
+        geometry, products = layer_geometry(node, node.rows), layer_products(node, self.isa, None, False)
+        unrolled, kind = self._unrolls_rows(geometry, _tile_width(products, geometry)), kind_of(products.x)
+        tap, weight = Work({f"{kind}_product": 1}), Work({f"{kind}_load": 1})
+        work = _sweep_work(products, geometry, unrolled, tap, weight, channel_loads(node))
+        return work.add(1, epilogue_work(node, products.lanes, geometry.outputs))
+
     def write(self, f: Function) -> str:
         geometry, lanes = layer_geometry(f.node, f.run.rows), self.isa.lanes
         products, (filters, bias) = (
@@ -98,7 +135,7 @@ class DepthwiseKernel(GeneratedKernel[Conv]):
         sweep, pixels = Sweep(f, geometry), _tile_width(products, geometry)
         f.table("weights", products.panels(products.padded(filters.reshape(1, -1, geometry.taps)), lanes))
         f.table("bias", products.padded(products.bias(bias, filters, self.op(f.node).zero_point)[None]))
-        unrolled = self.isa.single_issue and geometry.vertical.taps <= 3 and pixels > 1
+        unrolled = self._unrolls_rows(geometry, pixels)
         epilogue = Epilogue(f, products.dialect, sweep, self.isa.single_issue)
         for tile in sweep.tiles(pixels, lanes):
             start_sums(f, products.sum_type, tile, 0, products.dialect.load(products.sum, "bias", tile.channel))
@@ -126,6 +163,16 @@ class PoolKernel(GeneratedKernel[Pool]):
         if len(self.op(node).taps) == 3:
             return "it has three spatial axes"
         return Vectors.refusal(X, [node.inputs[0].dtype])
+
+    def work(self, node: Node) -> Work:
+        op, x, result = self.op(node), node.inputs[0], node.output
+        geometry = Geometry.of(x, result, op.axes(x.shape), node.rows)
+        tap = Work({f"{kind_of(x.dtype)}_{'select' if op.kind == 'max' else 'op'}": 1})
+        work = _sweep_work(Products(self.isa, x.dtype, x.dtype), geometry, False, tap, Work(), Work())
+        for count, partial in vector_counts(geometry.outputs, self.isa.lanes):
+            vectors = count * result.type.size // geometry.outputs
+            work.add(vectors, float_op=op.kind == "mean").store(vectors, result.dtype, partial)
+        return work
 
     def write(self, f: Function) -> str:
         op, x, result = self.op(f.node), f.node.inputs[0], f.node.output

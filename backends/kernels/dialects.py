@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import ClassVar
 
 from alohac.backends.emit.code import INDENT, Index, address
@@ -231,6 +232,12 @@ class Scalars(Dialect):
             f"({c_type})({{0}} >= {as_float}{high} ? {high} : {{0}} > {as_float}{low} ? ({c_type}){{0}} : "
             f"{{0}} < 0 ? {low} : 0)"
         )
+
+
+@lru_cache(maxsize=4096)
+def lanes_for(isa: InstructionSet | None, expr: Expr, dtypes: tuple[DType, ...]) -> int:
+    """Those of `dialect_for`, without a unit."""
+    return 1 if isa is None or Vectors.refusal(expr, dtypes) else isa.lanes
 
 
 def dialect_for(unit: Unit, isa: InstructionSet | None, expr: Expr, dtypes: Sequence[DType]) -> Dialect:

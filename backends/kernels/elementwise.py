@@ -1,14 +1,15 @@
 """The elementwise kernel."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
-from alohac.backends.kernel import FunctionKernel
-from alohac.backends.kernels.dialects import dialect_for
-from alohac.backends.kernels.isa import InstructionSet
-from alohac.backends.kernels.loops import collapsed, each_vector, nest
+from alohac.backends.kernels.costs import Work, formula_work
+from alohac.backends.kernels.dialects import dialect_for, lanes_for
+from alohac.backends.kernels.isa import PricedKernel
+from alohac.backends.kernels.loops import collapsed, each_vector, nest, vector_counts
 from alohac.ir.builder import replaced
 from alohac.ir.graph import Node
 from alohac.ir.ops import Map
@@ -16,11 +17,10 @@ from alohac.ir.types import broadcast_strides
 
 
 @dataclass(frozen=True)
-class MapKernel(FunctionKernel[Map]):
+class MapKernel(PricedKernel[Map]):
     name = "map"
     streams = True
     operator = Map
-    isa: InstructionSet | None
 
     def limitation(self, node: Node) -> str | None:
         dtypes = [value.dtype for value in node.inputs]
@@ -29,6 +29,18 @@ class MapKernel(FunctionKernel[Map]):
 
     def overwritable(self, node: Node) -> Sequence[int]:
         return [index for index, value in enumerate(node.inputs) if value.type == node.output.type]
+
+    def work(self, node: Node) -> Work:
+        result, expr, dtypes = node.output, self.op(node).expr, tuple(value.dtype for value in node.inputs)
+        strides = [broadcast_strides(value.shape, result.shape) for value in (*node.inputs, result)]
+        *outer, inner = collapsed(result.shape, strides)
+        work, lanes, runs = Work(call=1), lanes_for(self.isa, expr, dtypes), math.prod(d.size for d in outer)
+        for count, partial in vector_counts(inner.size, lanes):
+            work.add(runs * count, formula_work(expr, dtypes, lanes)).loop(runs, count)
+            work.store(runs * count, result.dtype, partial)
+            for dtype, step in zip(dtypes, inner.strides, strict=False):
+                work.load(runs * count, dtype, partial and bool(step))
+        return work
 
     def write(self, f: Function) -> str:
         inputs, result, expr = f.node.inputs, f.node.output, self.op(f.node).expr

@@ -5,8 +5,9 @@ from dataclasses import replace
 from alohac.backends.emit.code import ZERO, Index, address
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
+from alohac.backends.kernels.costs import Work, formula_work
 from alohac.backends.kernels.dialects import Dialect, Vectors
-from alohac.backends.kernels.loops import blocks_of
+from alohac.backends.kernels.loops import blocks_of, vector_counts
 from alohac.backends.kernels.sweep import Sweep, Tile
 from alohac.ir.graph import Node, Value
 from alohac.ir.ops import Linear
@@ -42,6 +43,28 @@ def accumulator(pixel: int, vector: int) -> str:
 def start_sums(f: Function, c_type: str, tile: Tile, vector: int, start: str) -> None:
     copies = [f", {accumulator(pixel, vector)} = {accumulator(0, vector)}" for pixel in tile.pixels[1:]]
     f.line(f"{c_type} {accumulator(0, vector)} = {start}{''.join(copies)};")
+
+
+def epilogue_work(node: Node, lanes: int, channels: int) -> Work:
+    """Of the whole result, whose vectors are cut from runs of `channels`."""
+    assert isinstance(node.op, Linear)
+    work, runs = Work(), node.output.type.size // channels
+    formula = formula_work(node.op.then, tuple(value.dtype for value in node.inputs[2:]), lanes)
+    for count, partial in vector_counts(channels, lanes):
+        work.add(runs * count, formula)
+        work.store(runs * count, node.output.dtype, partial)
+        for extra in node.inputs[3:]:
+            if not _is_per_channel(extra):
+                work.load(runs * count, extra.dtype, partial)
+    return work
+
+
+def channel_loads(node: Node) -> Work:
+    """What the pixels of a tile share for each vector of channels: the bias, and scales."""
+    work = Work()
+    for value in filter(_is_per_channel, node.inputs[2:]):
+        work.load(1, value.dtype)
+    return work
 
 
 class Epilogue:

@@ -1,10 +1,13 @@
 """What the kernel generator knows of a processor."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from alohac.backends.kernel import FunctionKernel, OpT
+from alohac.backends.kernels.costs import Work
+from alohac.ir.graph import Node
 from alohac.ir.types import F32, DType
 
 Probe: TypeAlias = tuple[str, str]  # a runtime header, and its function that says if the CPU has something
@@ -19,7 +22,7 @@ class Dot:
     depth: int
     operand: str  # the C type that the loads give
     load_input: str
-    load_weights: Mapping[int, str]  # by their bits
+    load_weights: Mapping[int, str] = field(hash=False)  # by their bits
     load_aligned_input: str = ""  # a cheaper load of inputs that start at a multiple of their size
     load_unpacked: str = ""  # a cheaper load of weights that have been stored as operands
     weight_operand: str = ""  # if it differs
@@ -70,6 +73,20 @@ SCALAR = InstructionSet("scalar", "scalar.h", lanes=1, registers=32, integer_reg
 
 
 @dataclass(frozen=True)
-class GeneratedKernel(FunctionKernel[OpT]):
-    isa: InstructionSet
+class PricedKernel(FunctionKernel[OpT]):
+    """A kernel whose cycles are its work at the instruction set's prices."""
+
+    isa: InstructionSet | None = None
+
+    @abstractmethod
+    def work(self, node: Node) -> Work:
+        """Of the function that `write` gives for all rows. It reads no weights."""
+
+    def cycles(self, node: Node) -> float:
+        return self.work(node).price(self.isa.name if self.isa else "")
+
+
+@dataclass(frozen=True)
+class GeneratedKernel(PricedKernel[OpT]):
+    isa: InstructionSet = field()
     cache_bytes: int  # what stays close to the core while a layer runs

@@ -56,6 +56,11 @@ def blocks_of(size: int, width: int) -> list[Blocks]:
     return [run for run in runs if run.starts]
 
 
+def vector_counts(size: int, lanes: int) -> list[tuple[int, bool]]:
+    """How many whole vectors a run has and how many partial ones, each with whether it is partial."""
+    return [(len(run.starts), run.width < lanes) for run in blocks_of(size, lanes)]
+
+
 def each_vector(
     code: Code, name: str, size: int, lanes: int, scoped: bool = False, shared: bool = False
 ) -> Iterator[tuple[Index, int]]:
@@ -75,6 +80,15 @@ class Stream:
     stride: int
 
 
+def _round_size(count: int, unroll: int) -> int:
+    return next((size for size in range(unroll, unroll // 2, -1) if not count % size), unroll)
+
+
+def rounds_of(count: int, unroll: int) -> int:
+    """Of the loop that `steps` writes."""
+    return count // _round_size(count, unroll) if unroll else count
+
+
 def steps(code: Code, count: int, streams: Sequence[Stream], unroll: int) -> Iterator[list[tuple[str, Index]]]:
     """Yields, inside the loop, a pointer and an index for each stream.
 
@@ -86,11 +100,10 @@ def steps(code: Code, count: int, streams: Sequence[Stream], unroll: int) -> Ite
             yield [(stream.base, stream.start + step * stream.stride) for stream in streams]
         return
     names = [f"{stream.base}_at" for stream in streams]
-    divisors = [size for size in range(unroll, unroll // 2, -1) if not count % size]
     with code.block():
         for name, stream in zip(names, streams, strict=True):
             code.line(f"const {stream.c_type} *{name} = {address(stream.base, stream.start)};")
-        for run in blocks_of(count, divisors[0] if divisors else unroll):
+        for run in blocks_of(count, _round_size(count, unroll)):
             with code.loop("i", run.starts, scoped=False):
                 for number in range(run.width):
                     code.row([f"ALOHAC_PIN({name});" for name in names])

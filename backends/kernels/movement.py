@@ -6,22 +6,44 @@ from dataclasses import dataclass, replace
 from alohac.backends.emit.code import ZERO, Index, address
 from alohac.backends.emit.syntax import number
 from alohac.backends.emit.unit import Function
-from alohac.backends.kernel import FunctionKernel
+from alohac.backends.kernels.costs import Work
+from alohac.backends.kernels.isa import PricedKernel
 from alohac.backends.kernels.loops import Dimension, blocks_of, collapsed, nest
 from alohac.ir.builder import replaced
+from alohac.ir.graph import Node
 from alohac.ir.ops import Gather, Movement
 from alohac.ir.ops.movement import Copy
 from alohac.ir.verify import copies_are_in_place
 
 _LONG_ROW = 256
+_INLINE_BYTES = 16
 _TILE = 16  # elements on a side of a transposed tile
 
 
 @dataclass(frozen=True)
-class CopyKernel(FunctionKernel[Movement]):
+class CopyKernel(PricedKernel[Movement]):
     name = "copy"
     streams = True
     operator = Movement
+
+    def work(self, node: Node) -> Work:
+        """An operand that the memory plan later puts in its place is still counted."""
+        op, result, work = self.op(node), node.output, Work(call=1)
+        copies, itemsize = op.copies(node.input_types, result.type), result.dtype.itemsize
+        if op.background is not None:
+            gaps = _long_rows(copies)
+            filled = result.type.size - (gaps[0].size * gaps[1].size if gaps else 0)
+            work.add(gaps[0].size + 1 if gaps else 1, memcpy=1)
+            # Compilers turn a loop that stores zeros into a memset.
+            work.add(filled, {"scalar": 3} if op.background and itemsize > 1 else {"byte": itemsize / 2})
+        for copy in copies:
+            *outer, inner = collapsed(copy.shape, [copy.source_strides, copy.target_strides])
+            runs = math.prod(dimension.size for dimension in outer)
+            if inner.strides == (1, 1):
+                work.add(runs, _memcpy_work(inner.size * itemsize))
+            else:
+                work.add(runs * inner.size, scalar=2).loop(runs, inner.size)
+        return work
 
     def write(self, f: Function) -> str:
         node, op, result = f.node, self.op(f.node), f.node.output
@@ -43,6 +65,17 @@ class CopyKernel(FunctionKernel[Movement]):
         return op.name
 
 
+def _memcpy_work(nbytes: int) -> Work:
+    """A short one becomes a few loads and stores."""
+    return Work(scalar=2 + nbytes / 4, round=1) if nbytes <= _INLINE_BYTES else Work(memcpy=1, byte=nbytes)
+
+
+def _long_rows(copies: list[Copy]) -> list[Dimension]:
+    """The two dimensions of a pad's interior, if it is long contiguous rows."""
+    rows = [dimension for copy in copies for dimension in collapsed(copy.shape, [copy.target_strides])]
+    return rows if len(rows) == 2 and rows[1].size >= _LONG_ROW and rows[1].strides == (1,) else []
+
+
 def _fill(f: Function, value: float, copies: list[Copy], size: int) -> None:
     """Where a pad's rows are long, only the gaps between them are filled."""
     dtype = f.node.output.dtype
@@ -54,8 +87,7 @@ def _fill(f: Function, value: float, copies: list[Copy], size: int) -> None:
             with f.loop("i", range(count), scoped=False) as index:
                 f.line(f"y[{start + index}] = {number(value, dtype)};")
 
-    rows = [dimension for copy in copies for dimension in collapsed(copy.shape, [copy.target_strides])]
-    if len(rows) != 2 or rows[1].size < _LONG_ROW or rows[1].strides != (1,):
+    if not (rows := _long_rows(copies)):
         return fill(ZERO, size)
     first, (apart,), length = copies[0].target_offset, rows[0].strides, rows[1].size
     fill(ZERO, first)
@@ -88,9 +120,14 @@ def _copy(f: Function, x: str, copy: Copy) -> None:
 
 
 @dataclass(frozen=True)
-class GatherKernel(FunctionKernel[Gather]):
+class GatherKernel(PricedKernel[Gather]):
     name = "gather"
     operator = Gather
+
+    def work(self, node: Node) -> Work:
+        (x, indices), axis = node.inputs, self.op(node).axis
+        slices = math.prod(x.shape[:axis]) * indices.type.size
+        return Work(call=1).add(slices, _memcpy_work(math.prod(x.shape[axis + 1 :]) * x.dtype.itemsize), scalar=8)
 
     def write(self, f: Function) -> str:
         (x, indices), axis = f.node.inputs, self.op(f.node).axis

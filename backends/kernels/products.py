@@ -7,6 +7,7 @@ import numpy as np
 from alohac.backends.emit.code import Index, address
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Unit
+from alohac.backends.kernels.costs import Work, kind_of
 from alohac.backends.kernels.dialects import Dialect, Scalars, Vectors
 from alohac.backends.kernels.isa import Dot, InstructionSet
 from alohac.backends.kernels.loops import Stream, blocks_of
@@ -150,6 +151,22 @@ class Products:
         lowest, highest = integer_range(self.x)
         fits_16_bits = lowest - self.subtracted >= -32768 and highest - self.subtracted <= 32767
         return f"{total} = {'vi32_mla16' if fits_16_bits else 'vi32_mla'}({x}, {weights}, {total});"
+
+    def step_work(self, inputs: int, weights: int, products: int) -> Work:
+        """Of a step that loads so many operands, and adds a product to so many sums."""
+        dot, kind = self.dot, kind_of(self.x)
+        # Compilers load ahead, and so may want all of a step's operands in registers.
+        wanted = (inputs + weights) * (dot.registers if dot else 1) + (0 if dot and dot.scalar_sums else products)
+        work = Work({f"{kind}_spill": max(0, wanted - self.isa.registers_for(self.sum))})
+        work.add(weights * self._halves, integer_op=2)
+        if self.x == F32:
+            return work.add(1, float_product=products, float_input=inputs, float_load=weights)
+        if not dot:
+            work.add(inputs * bool(self.subtracted), integer_op=1)
+            return work.add(1, integer_product=products, integer_load=inputs + weights)
+        work.add(inputs, dot_input=1, byte_input=self.x.itemsize == 1)
+        work.add(weights, dot_weight=1, byte_weight=self.weights.itemsize == 1 and not self.unpacks)
+        return work.add(products, dot=dot.instructions)
 
     def bias(self, bias: Array, weights: Array, zero_point: int) -> Array:
         """With the part of the zero point that the steps do not take off."""

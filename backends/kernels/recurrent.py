@@ -1,5 +1,6 @@
 """RNN, GRU and LSTM. A block of units keeps all its gates in registers, from the products to the new state."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,16 +10,17 @@ import numpy as np
 from alohac.backends.emit.code import ZERO, Index, address
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
+from alohac.backends.kernels.costs import Work, formula_work
 from alohac.backends.kernels.dialects import Vectors
 from alohac.backends.kernels.epilogue import accumulator
 from alohac.backends.kernels.isa import GeneratedKernel
-from alohac.backends.kernels.loops import Blocks, Stream, blocks_of, steps
+from alohac.backends.kernels.loops import Blocks, Stream, blocks_of, rounds_of, steps
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.tiling import even_width
 from alohac.ir.graph import Node
 from alohac.ir.ops import Recurrent
 from alohac.ir.ops.recurrent import Stage
-from alohac.ir.types import Array, is_narrow, narrowed, round_up
+from alohac.ir.types import Array, ceil_div, is_narrow, narrowed, round_up
 
 _MAX_SUMS = 16
 
@@ -49,6 +51,16 @@ def time_steps(f: Function, op: Recurrent) -> Iterator[Index]:
             copy(address(f.writes(f"last_{name}", value), sequence * units), name, name)
 
 
+def _update_work(op: Recurrent, stage: Stage, lanes: int) -> Work:
+    """From the sums of one vector of units to its new state."""
+    work, dtypes = Work(), [op.sum_type] * len(stage.sums) + [op.vector_type(name) for name in stage.reads]
+    work.load(len(dtypes), op.sum_type)
+    for name, formula in stage.writes.items():
+        work.add(1, formula_work(formula, tuple(dtypes), lanes)).store(1, op.sum_type)
+        dtypes.append(op.vector_type(name))
+    return work
+
+
 @dataclass(frozen=True)
 class RecurrentKernel(GeneratedKernel[Recurrent]):
     name = "recurrent"
@@ -73,11 +85,35 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
     def scratch_bytes(self, node: Node, rows: range) -> int:
         return len(self._scratch_vectors(node)) * self._vector_length(node) * 4
 
-    def write(self, f: Function) -> str:
-        op, (x, weights, *rest) = self.op(f.node), f.node.inputs
+    def _products(self, node: Node) -> Products:
+        x, weights = node.inputs[:2]
         dots = self.isa.dots_for(x.dtype, weights.dtype) if is_narrow(x.dtype) else []
         dot = next((dot for dot in dots if dot.x == x.dtype and not x.shape[-1] % dot.depth), None)
-        products = Products(self.isa, x.dtype, weights.dtype, dot).writing_to(f.unit)
+        return Products(self.isa, x.dtype, weights.dtype, dot)
+
+    def _blocks(self, products: Products, stage: Stage, padded: int) -> list[Blocks]:
+        sums = min(_MAX_SUMS, math.prod(self.isa.largest_tile), self.isa.registers_for(products.x) - 4)
+        return blocks_of(padded, even_width(padded // products.lanes, sums // len(stage.sums)) * products.lanes)
+
+    def work(self, node: Node) -> Work:
+        op, products, (length, batch, width) = self.op(node), self._products(node), node.inputs[0].shape
+        units, lanes, step = node.output.shape[1], products.lanes, Work()
+        padded = round_up(units, lanes)
+        for stage in self._stages(node):
+            step.add(padded // lanes, _update_work(op, stage, lanes))
+            sources = [
+                (width, sum(term.reads_input for term in stage.sums)),
+                (units, sum(bool(term.vector) for term in stage.sums)),
+            ]
+            for run, (inputs, sums) in itertools.product(self._blocks(products, stage, padded), sources):
+                count, vectors = ceil_div(inputs, products.depth), sums * run.width // lanes
+                step.add(len(run.starts) * count, products.step_work(1, vectors, vectors))
+                step.loop(len(run.starts), rounds_of(count, products.unroll))
+        copies = batch * (2 * len(op.states) + length * op.sequence)
+        return Work(call=1).add(length * batch, step).add(copies, memcpy=1, byte=units * op.data_type.itemsize)
+
+    def write(self, f: Function) -> str:
+        op, rest, products = self.op(f.node), f.node.inputs[2:], self._products(f.node).writing_to(f.unit)
         units, lanes, length = f.node.output.shape[1], products.lanes, self._vector_length(f.node)
         padded = round_up(units, lanes)
         for number, name in enumerate(self._scratch_vectors(f.node)):
@@ -89,10 +125,7 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
         f.table("tables", np.array(list(tables.values())))
         for _ in time_steps(f, op):
             for number, stage in enumerate(self._stages(f.node)):
-                sums = min(_MAX_SUMS, math.prod(self.isa.largest_tile), self.isa.registers_for(x.dtype) - 4) // len(
-                    stage.sums
-                )
-                runs = blocks_of(padded, even_width(padded // lanes, sums) * lanes)
+                runs = self._blocks(products, stage, padded)
                 _StageWriter(f, op, products, stage, rows).write(f"weights{number}", runs)
         return op.cell
 

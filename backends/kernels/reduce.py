@@ -8,15 +8,15 @@ import numpy as np
 
 from alohac.backends.emit.code import Index
 from alohac.backends.emit.unit import Function
-from alohac.backends.kernel import FunctionKernel
-from alohac.backends.kernels.dialects import Dialect, dialect_for
-from alohac.backends.kernels.isa import InstructionSet
-from alohac.backends.kernels.loops import blocks_of
+from alohac.backends.kernels.costs import Work, formula_work
+from alohac.backends.kernels.dialects import Dialect, dialect_for, lanes_for
+from alohac.backends.kernels.isa import InstructionSet, PricedKernel
+from alohac.backends.kernels.loops import blocks_of, vector_counts
 from alohac.ir.expr import Expr, Literal, X, Y, call
 from alohac.ir.graph import Node
 from alohac.ir.ops import Reduce
 from alohac.ir.ops.reduce import ReduceKind
-from alohac.ir.types import F32, DType, integer_range
+from alohac.ir.types import F32, DType, ceil_div, integer_range
 
 _CHAINS = 4  # independent totals, which hide the latency of an addition
 _CHUNK = 256  # terms that a float sum takes before it joins the total, which bounds its rounding error
@@ -50,11 +50,10 @@ def identity(kind: ReduceKind, dtype: DType) -> float:
 
 
 @dataclass(frozen=True)
-class ReduceKernel(FunctionKernel[Reduce]):
+class ReduceKernel(PricedKernel[Reduce]):
     name = "reduce"
     streams = True
     operator = Reduce
-    isa: InstructionSet | None
 
     def limitation(self, node: Node) -> str | None:
         dtype = node.output.dtype
@@ -62,14 +61,32 @@ class ReduceKernel(FunctionKernel[Reduce]):
             return f"it cannot take the {self.op(node).kind} of {dtype}"
         return None
 
+    def _step(self, node: Node) -> tuple[InstructionSet | None, Expr]:
+        """The instruction set, if the layout lets it help, and what takes a term into a total."""
+        op = self.op(node)
+        vectors = op.extents(node.inputs[0].shape)[2] > 1 or (op.kind in _ACROSS_LANES and node.output.dtype == F32)
+        return self.isa if vectors else None, _COMBINATIONS[op.kind].substitute([X, _term(op.kind)])
+
+    def work(self, node: Node) -> Work:
+        op, x, dtype, (isa, step) = self.op(node), node.inputs[0], node.output.dtype, self._step(node)
+        (outer, length, inner), lanes = op.extents(x.shape), lanes_for(isa, step, (dtype, dtype))
+        work, chains = Work(call=1), ceil_div(inner, _CHAINS * lanes)
+        if inner == 1 and lanes > 1:
+            length = ceil_div(length, lanes)
+            work.add(outer, scalar=2 * lanes).loop(outer, length // _CHAINS)
+        else:
+            work.loop(outer * chains, length)
+        for count, partial in vector_counts(inner, lanes):
+            work.add(outer * count * length, formula_work(step, (dtype, dtype), lanes))
+            work.load(outer * count * length, x.dtype, partial and inner > 1)
+            work.add(outer * count, divide=op.kind == "mean").store(outer * count, dtype, partial)
+        return work
+
     def write(self, f: Function) -> str:
         op, x = self.op(f.node), f.node.inputs[0]
         outer, length, inner = op.extents(x.shape)
         dtype = f.node.output.dtype
-        vectors = inner > 1 or (op.kind in _ACROSS_LANES and dtype == F32)
-        dialect = dialect_for(
-            f.unit, self.isa if vectors else None, _COMBINATIONS[op.kind].substitute([X, _term(op.kind)]), [dtype]
-        )
+        dialect = dialect_for(f.unit, *self._step(f.node), [dtype])
         f.reads("x", x, f.first_of_run(x))
         length = length * len(f.run.rows) // len(f.node.rows)
         f.writes("y", f.node.output)

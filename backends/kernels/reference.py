@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from alohac.backends.emit.code import INDENT
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
-from alohac.backends.kernel import FunctionKernel, unless_float32
+from alohac.backends.kernel import unless_float32
+from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.dialects import Scalars
+from alohac.backends.kernels.isa import PricedKernel
 from alohac.backends.kernels.loops import collapsed, nest
 from alohac.backends.kernels.recurrent import time_steps
 from alohac.ir.expr import X, Y, Z
@@ -29,12 +31,16 @@ def _pixel_range(f: Function) -> str:
 
 
 @dataclass(frozen=True)
-class ReferenceConv(FunctionKernel[Linear]):
+class ReferenceConv(PricedKernel[Linear]):
     name = "reference_conv"
     operator = Linear
 
     def limitation(self, node: Node) -> str | None:
         return "it has a fused expression" if self.op(node).then != X else None
+
+    def work(self, node: Node) -> Work:
+        taps = math.prod(node.inputs[1].shape[1:-1])
+        return Work(call=1, scalar=7 * node.macs).add(node.output.type.size, scalar=20 + 20 * taps)
 
     def write(self, f: Function) -> str:
         op, (x, weights, bias, *_) = self.op(f.node), f.node.inputs
@@ -58,12 +64,15 @@ class ReferenceConv(FunctionKernel[Linear]):
 
 
 @dataclass(frozen=True)
-class ReferencePool(FunctionKernel[Pool]):
+class ReferencePool(PricedKernel[Pool]):
     name = "reference_pool"
     operator = Pool
 
     def limitation(self, node: Node) -> str | None:
         return "it takes no plain sums" if self.op(node).kind == "sum" else unless_float32(node)
+
+    def work(self, node: Node) -> Work:
+        return Work(call=1).add(node.output.type.size, scalar=20 + 20 * math.prod(self.op(node).taps))
 
     def write(self, f: Function) -> str:
         op, x = self.op(f.node), f.node.inputs[0]
@@ -78,12 +87,15 @@ class ReferencePool(FunctionKernel[Pool]):
 
 
 @dataclass(frozen=True)
-class ReferenceSoftmax(FunctionKernel[Softmax]):
+class ReferenceSoftmax(PricedKernel[Softmax]):
     name = "reference_softmax"
     operator = Softmax
 
     def limitation(self, node: Node) -> str | None:
         return unless_float32(node)
+
+    def work(self, node: Node) -> Work:
+        return Work(call=1).add(node.output.type.size, scalar=60)
 
     def write(self, f: Function) -> str:
         x = f.node.inputs[0]
@@ -94,7 +106,7 @@ class ReferenceSoftmax(FunctionKernel[Softmax]):
 
 
 @dataclass(frozen=True)
-class ReferenceMatMul(FunctionKernel[MatMul]):
+class ReferenceMatMul(PricedKernel[MatMul]):
     """Written out here instead of in a header, so that it takes every element type."""
 
     name = "reference_matmul"
@@ -102,6 +114,12 @@ class ReferenceMatMul(FunctionKernel[MatMul]):
 
     def limitation(self, node: Node) -> str | None:
         return "it cannot multiply booleans" if node.output.dtype.kind == "b" else None
+
+    def work(self, node: Node) -> Work:
+        (depth, columns), work = node.inputs[1].shape[-2:], Work(call=1, memcpy=1, byte=node.output.type.nbytes / 2)
+        runs = math.prod(node.output.shape[:-1]) * depth
+        work.add(runs * columns, scalar=5).loop(runs, columns)
+        return work
 
     def write(self, f: Function) -> str:
         (a, b), result, scalars = f.node.inputs, f.node.output, Scalars(f.unit)
@@ -126,7 +144,7 @@ class ReferenceMatMul(FunctionKernel[MatMul]):
 
 
 @dataclass(frozen=True)
-class ReferenceRecurrent(FunctionKernel[Recurrent]):
+class ReferenceRecurrent(PricedKernel[Recurrent]):
     name = "reference_recurrent"
     operator = Recurrent
 
@@ -135,6 +153,10 @@ class ReferenceRecurrent(FunctionKernel[Recurrent]):
 
     def scratch_bytes(self, node: Node, rows: range) -> int:
         return 3 * node.output.shape[1] * F32.itemsize
+
+    def work(self, node: Node) -> Work:
+        (length, batch, _), (gates, units, _) = node.inputs[0].shape, node.inputs[1].shape
+        return Work(call=1, scalar=6 * node.macs).add(length * batch * gates * units, scalar=90)
 
     def write(self, f: Function) -> str:
         op, (x, weights, bias, *rest) = self.op(f.node), f.node.inputs

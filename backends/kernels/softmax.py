@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from alohac.backends.emit.code import Index
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernel import unless_float32
+from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.dialects import Vectors
 from alohac.backends.kernels.isa import GeneratedKernel
-from alohac.backends.kernels.loops import blocks_of, each_vector
+from alohac.backends.kernels.loops import blocks_of, each_vector, vector_counts
 from alohac.ir.graph import Node
 from alohac.ir.ops import Softmax
-from alohac.ir.types import F32
+from alohac.ir.types import F32, ceil_div
 
 _CHUNK = 512  # vectors that are summed before they join the total, which bounds its rounding error
 
@@ -27,13 +28,26 @@ class SoftmaxKernel(GeneratedKernel[Softmax]):
     def overwritable(self, node: Node) -> Sequence[int]:
         return [0]
 
+    def _shares_vectors(self, rows: int, length: int) -> bool:
+        return rows > 1 and 2 * length <= self.isa.lanes
+
+    def work(self, node: Node) -> Work:
+        size, length, lanes = node.output.type.size, node.output.shape[-1], self.isa.lanes
+        work, rows = Work(call=1), size // length
+        if self._shares_vectors(rows, length):
+            return work.add(size, scalar=10).add(ceil_div(size, lanes), exp=1, float_load=1, float_store=1, round=1)
+        for count, partial in vector_counts(length, lanes):
+            work.add(rows * count, float_load=3, float_store=2, float_select=1, float_op=3, exp=1, partial=5 * partial)
+            work.loop(3 * rows, count)
+        return work.add(rows, scalar=4 * lanes)
+
     def write(self, f: Function) -> str:
         x, vectors = f.node.inputs[0], Vectors(f.unit, self.isa)
         f.reads("x", x)
         f.writes("y", f.node.output)
         length = x.shape[-1]
         rows = x.type.size // length
-        if rows > 1 and 2 * length <= vectors.lanes:
+        if self._shares_vectors(rows, length):
             _short_rows(f, vectors, rows, length)
             return "rows share vectors for their exponentials"
         with f.loop("row", range(rows), scoped=False) as row:

@@ -5,9 +5,10 @@ a row, and at run time from row to row, so nothing is ever padded or copied.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import lru_cache
 
 from alohac.backends.emit.code import ZERO, Index, address
 from alohac.backends.emit.syntax import C_TYPES
@@ -56,6 +57,16 @@ class Geometry:
     def taps(self) -> int:
         return self.vertical.taps * self.horizontal.taps
 
+    @property
+    def rows(self) -> int:
+        """Of the result, through all images."""
+        return self.images * self.vertical.outputs
+
+    @property
+    def window_rows(self) -> int:
+        """The rows of windows that fall on the input, summed over `rows`."""
+        return self.images * sum(len(run.starts) * len(run.inside[0]) for run in columns_of(self.vertical, 1))
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -75,7 +86,8 @@ class Columns:
         return [(range(taps[0], taps[-1] + 1), pixels) for taps, pixels in runs]
 
 
-def columns_of(axis: Axis, pixels: int) -> list[Columns]:
+@lru_cache(maxsize=4096)
+def columns_of(axis: Axis, pixels: int) -> Sequence[Columns]:
     runs: list[Columns] = []
     start, whole = 0, range(axis.taps)
     last_whole = (axis.size + axis.before - axis.span) // axis.stride  # the last output that is clear of the end
@@ -113,7 +125,7 @@ class Sweep:
         self._x = f.reads("x", f.node.inputs[0], geometry.first_pixel * geometry.inputs)
         self._origin = self._top = self.output_row = ZERO
         self._taps: tuple[str, str] | None = None
-        self._has_rows = geometry.images * geometry.vertical.outputs > 1
+        self._has_rows = geometry.rows > 1
         self._ring = f.ring(f.node.inputs[0]) if self._has_rows or geometry.vertical.size > 1 else 0
         # The result and the extras start at the run's first row, so that they may lie in rings.
         self.first_result = f.first_of_run(f.node.output)

@@ -1,5 +1,7 @@
 """Chooses the register tile of a layer from a model of its cycles."""
 
+from functools import lru_cache
+
 from alohac.backends.kernels.isa import InstructionSet
 from alohac.backends.kernels.loops import blocks_of
 from alohac.backends.kernels.products import Products
@@ -34,6 +36,7 @@ def _fits(isa: InstructionSet, products: Products, pixels: int, vectors: int) ->
     return sums + operands + temporaries <= isa.registers_for(products.sum) + counter
 
 
+@lru_cache(maxsize=4096)
 def matrix_tile(isa: InstructionSet, products: Products, width: int, channels: int, steps: int) -> tuple[int, int]:
     """Pixels and vectors of the tile that takes a row of `width` pixels through `steps` products soonest."""
     needed, least = ceil_div(channels, products.lanes), products.channel_unit // products.lanes

@@ -1,5 +1,6 @@
 """The layers that NeuDNN runs on the ARM cores: fully connected ones, and maxima over planes."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from alohac.ir.op import Op
 from alohac.ir.ops import Dense, FixedConv, Map, Pool, ShiftConv
 from alohac.ir.ranges import value_range
 from alohac.ir.schedule import Run
-from alohac.ir.types import I16
+from alohac.ir.types import I16, ceil_div
 from alohac.passes.offload.fixed_engine import fitting_shift
 from alohac.passes.offload.legalize import Layer, Limits
 from alohac.passes.offload.rounded import Marks, offload_rounded
@@ -25,6 +26,8 @@ from alohac.passes.quantize.marks import selection_chain
 from alohac.passes.quantize.rounding import MAX_SUM, largest_sums
 
 _MAX_POOL_TAPS = 3
+_LANES = 8  # of 16 bits, in NEON
+_CALL = 100  # instructions; like the library's other costs an estimate, because only its emulator runs here
 
 
 class _FullyConnected:
@@ -81,6 +84,10 @@ class FullyConnectedKernel(Kernel):
         }
         return first_broken(rules, "NeuDNN")
 
+    def cycles(self, node: Node) -> float:
+        """A vector of products takes two loads, two widening multiplies and the loop; a sum is then folded."""
+        return _CALL + node.output.type.size * (6 * ceil_div(node.inputs[0].type.size, _LANES) + 15)
+
     def emit(self, run: Run, unit: Unit) -> list[str]:
         op, (x, *tables), y = run.node.op, run.node.inputs, run.node.output
         assert isinstance(op, FixedConv)
@@ -123,6 +130,12 @@ class MaxPoolKernel(Kernel):
             or (_is_never_negative(x) and all(max(axis.before, axis.after) < axis.taps for axis in axes)),
         }
         return first_broken(rules, "NeuDNN")
+
+    def cycles(self, node: Node) -> float:
+        """A vector of a row's results takes a load and a maximum for each tap, a store and the loop."""
+        assert isinstance(node.op, Pool)
+        planes, rows, width, _ = node.output.shape
+        return _CALL + planes * rows * (ceil_div(width, _LANES) * (2 * math.prod(node.op.taps) + 4) + 10)
 
     def emit(self, run: Run, unit: Unit) -> list[str]:
         op, x, y = run.node.op, run.node.inputs[0], run.node.output
