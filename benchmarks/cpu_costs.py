@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 from instructions import portable_build
 from onnx_graph import OnnxGraph
 
@@ -22,8 +23,8 @@ FITTED = ["cortex-a9", "aarch64", "hvx", "c@selene", "cortex-m4", "cortex-m55", 
 PRECISIONS = ["float32", "int8", "q16"]
 _PACKETS = "dsp_counters.cycles += reply[1];"
 _MAX_MACS = 3_000_000  # of a synthetic layer
-_NETWORKS = 3
-_PULL = 0.02
+_NETWORKS = ["speed"] * 3 + ["flash", "speed"]  # compact tiles tell the prices of loads and products apart
+_PULL = 0.005
 
 
 def _pick(g, *choices):
@@ -100,9 +101,23 @@ def synthetic_network(seed):
     )
 
 
-def _compiled(model, target, precision):
+def assorted_network():
+    """What the chains lack: conversions, products of two computed tensors, and reductions along rows."""
+    g = OnnxGraph()
+    x, image = g.dense(g.input(40, 24), 24, 48), g.Relu(g.conv(g.input(1, 4, 18, 18), 4, 24, 3))
+    attended = g.MatMul(g.Softmax(g.MatMul(x, g.Transpose(g.dense(x, 48, 48)))), x)
+    return g.model(
+        g.LayerNormalization(attended, g.normal(48), g.normal(48)),
+        g.Cast(g.Mul(g.input(50, 64), 9.0), to=onnx.TensorProto.INT32),
+        g.Mul(g.Cast(g.input(50, 64, dtype=np.int32), to=onnx.TensorProto.FLOAT), 0.1),
+        g.Round(g.input(50, 64)),
+        g.Resize(image, "", np.array([1, 1, 2, 2], np.float32)),
+    )
+
+
+def _compiled(model, target, precision, optimize):
     """The values of the calibration data hardly matter to a count, so they are random."""
-    options = {} if precision == "float32" else {"io": "quantized"}
+    options = {"optimize": optimize} | ({} if precision == "float32" else {"io": "quantized"})
     if precision not in ("float32", "quantized"):
         ports, random = load_source(model).module.graph.inputs, np.random.default_rng(0)
         samples = {port.name: random.standard_normal((4, *port.value.shape), np.float32) for port in ports}
@@ -126,10 +141,10 @@ def _count(folder, target):
     return list(map(int, dict(line.split() for line in lines if line.startswith(prefix)).values()))
 
 
-def counted_runs(model, target, precision, folder):
+def counted_runs(model, target, precision, folder, optimize="speed"):
     """The kernel, the node and the count of each run. A `folder` that has the counts is reused."""
     if not (counts := folder / "counts.json").exists():
-        _compiled(model, target, precision).save(folder)
+        _compiled(model, target, precision, optimize).save(folder)
         counts.write_text(json.dumps(_count(folder, target)))
     module = load_module(folder / "source/final.air")
     backend = backend_of(module)
@@ -156,21 +171,21 @@ def fitted_prices(runs):
         gram, wanted = system.T @ system, system.T @ np.concatenate([counts * weights, default * pull])
         for at in list(range(len(prices))) * 200:  # coordinate descent, which keeps prices from being negative
             prices[at] = max(0, prices[at] + (wanted[at] - gram[at] @ prices) / gram[at, at])
-        trust = (1 + (10 * (terms @ prices / np.maximum(counts, 1) - 1)) ** 2) ** -0.25
+        trust = (1 + (5 * (terms @ prices / np.maximum(counts, 1) - 1)) ** 2) ** -0.25
     return prices
 
 
 def print_prices(targets, cache):
+    builds = [("assorted", assorted_network(), "float32", "speed")]
+    for seed, optimize in enumerate(_NETWORKS):
+        builds += [(f"synthetic{seed}", synthetic_network(seed), precision, optimize) for precision in PRECISIONS]
     columns = {"default": [row[0] for row in PRICES.values()]}
     for target in targets:
         runs = [
             counted
-            for seed in range(_NETWORKS)
-            for precision in PRECISIONS[target == "hvx" :]
-            for counted in counted_runs(
-                synthetic_network(seed), target, precision, cache / f"synthetic{seed}-{target}-{precision}"
-            )
-            if not counted[1].is_partial
+            for name, model, precision, optimize in builds
+            if (target, precision) != ("hvx", "float32")
+            for counted in counted_runs(model, target, precision, cache / f"{name}-{target}-{precision}", optimize)
         ]
         name = next(getattr(kernel, "inner", kernel).isa.name for kernel, run, _ in runs if run.node.macs)
         columns[name] = fitted_prices(runs)

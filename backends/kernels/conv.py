@@ -1,5 +1,6 @@
 """Convolutions and dense layers, as direct products of broadcast inputs and packed weights."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -25,11 +26,12 @@ from alohac.backends.kernels.sweep import Columns, Geometry, Sweep, Tile, column
 from alohac.backends.kernels.tiling import matrix_tile
 from alohac.ir.graph import Node
 from alohac.ir.ops import Conv, Linear
-from alohac.ir.types import I16, I32, is_narrow, round_up
+from alohac.ir.types import F32, I16, I32, is_narrow, round_up
 
 _LEAST_REUSE = 5  # pixels that share unpacked weights, from which on unpacking them pays
 _MAX_UNPACKED_INPUTS = 1152
 _MAX_UNROLLED_STEPS = 10
+_MAX_CARRY = 8
 
 
 def _groups(op: Linear) -> int:
@@ -71,6 +73,12 @@ def _unrolls_rows(products: Products, geometry: Geometry, depth: int) -> bool:
     return products.unroll > 1 and geometry.taps * depth <= _MAX_UNROLLED_STEPS * products.depth
 
 
+def _carried(products: Products, geometry: Geometry, count: int) -> int:
+    """The moves with which gcc hands an integer input on to a pixel that reads it a few steps later."""
+    distance = math.lcm(geometry.horizontal.stride * geometry.column_stride, products.depth) // products.depth
+    return distance if distance < min(count, _MAX_CARRY) and products.x != F32 and not products.unroll else 0
+
+
 def _unroll(products: Products, columns: Columns, blocks: Blocks, row_size: int) -> int:
     """Flash goes to the tiles that do most of a layer's work."""
     share = len(columns.starts) * len(columns.inside) * len(blocks.starts) * blocks.width / row_size
@@ -94,7 +102,7 @@ class ConvKernel(GeneratedKernel[Linear]):
 
     def _plan(self, node: Node, rows: range) -> tuple[Products, int, int]:
         """The products, and the pixels and channels of the tile."""
-        op, dot, inputs = self.op(node), usable_dot(self.isa, node), node.inputs[1].array[0].size
+        op, dot, inputs = self.op(node), usable_dot(self.isa, node), math.prod(node.inputs[1].shape[1:])
         products = layer_products(node, self.isa, dot, op.four_bit)
         reuse = node.output.type.size // node.output.shape[-1] * len(rows) // len(node.rows)
         if dot and dot.load_unpacked and reuse >= _LEAST_REUSE and inputs <= _MAX_UNPACKED_INPUTS:
@@ -126,6 +134,7 @@ class ConvKernel(GeneratedKernel[Linear]):
         groups, shared = _groups(self.op(node)), channel_loads(node)
         depth, channels = geometry.inputs // groups, geometry.outputs // groups
         padded, rows, window_rows = round_up(channels, products.channel_unit), geometry.rows, geometry.window_rows
+        products = replace(products, is_aligned=not depth % products.depth)
         whole_runs, stages = _rows_are_contiguous(geometry, depth), self._stages_sums(node, products)
         work = epilogue_work(node, self.isa.lanes if stages else products.lanes, channels).add(1, call=1)
         work.add(node.output.type.size * stages, scalar=2)
@@ -146,6 +155,7 @@ class ConvKernel(GeneratedKernel[Linear]):
                     work.loop(tiles * window_rows, loops)
                     work.loop(tiles * window_rows * loops, rounds_of(count, unroll))
                     step = products.step_work(len(users), vectors, len(users) * vectors)
+                    step.add(len(users) - 1, carried=_carried(products, geometry, count))
                     work.add(tiles * window_rows * loops * count, step)
         return work
 

@@ -90,6 +90,7 @@ def _window_row(
 def _sweep_work(products: Products, geometry: Geometry, unrolled: bool, tap: Work, weight: Work, start: Work) -> Work:
     """The loops and the inputs, with `tap` for each pixel's tap, `weight` for a tile's, and `start` for a tile."""
     work, axis, rows, window_rows = Work(call=1), geometry.horizontal, geometry.rows, geometry.window_rows
+    loops = not unrolled and (geometry.vertical.is_padded or geometry.vertical.taps > 2)  # or the compiler unrolls
     for columns in columns_of(axis, _tile_width(products, geometry)):
         taps, used = sum(map(len, columns.inside)), len(set().union(*columns.inside))
         rolled = axis.taps > _MAX_UNROLLED_TAPS
@@ -100,7 +101,7 @@ def _sweep_work(products: Products, geometry: Geometry, unrolled: bool, tap: Wor
             work.add(tiles * window_rows * used, weight, round=rolled)
             work.add(tiles * window_rows * inputs, integer_op=bool(products.subtracted))
             work.load(tiles * window_rows * inputs, products.x, partial)
-            work.loop(tiles * rows * (not unrolled), window_rows / rows)
+            work.add(tiles * window_rows, window_row=loops)
     return work
 
 
@@ -122,7 +123,8 @@ class DepthwiseKernel(GeneratedKernel[Conv]):
     def work(self, node: Node) -> Work:
         geometry, products = layer_geometry(node, node.rows), layer_products(node, self.isa, None, False)
         unrolled, kind = self._unrolls_rows(geometry, _tile_width(products, geometry)), kind_of(products.x)
-        tap, weight = Work({f"{kind}_product": 1}), Work({f"{kind}_load": 1})
+        tap, weight = Work({f"{kind}_product": 1}), Work()
+        weight.load(1, products.weights)
         work = _sweep_work(products, geometry, unrolled, tap, weight, channel_loads(node))
         return work.add(1, epilogue_work(node, products.lanes, geometry.outputs))
 

@@ -156,16 +156,24 @@ class Products:
         """Of a step that loads so many operands, and adds a product to so many sums."""
         dot, kind = self.dot, kind_of(self.x)
         # Compilers load ahead, and so may want all of a step's operands in registers.
-        wanted = (inputs + weights) * (dot.registers if dot else 1) + (0 if dot and dot.scalar_sums else products)
-        work = Work({f"{kind}_spill": max(0, wanted - self.isa.registers_for(self.sum))})
+        size, registers, by_lane = dot.registers if dot else 1, self.isa.registers_for(self.sum), dot and dot.by_lane
+        wanted = inputs * (1 if by_lane else size) + weights * size + (0 if dot and dot.scalar_sums else products)
+        work = Work({f"{kind}_spill": max(0, wanted - registers)})
+        # On ARMv7 only a quarter of the registers can give a lane to a product. Widened bytes take whole ones, so
+        # when sums fill all the others, most of them spill.
+        work.add(bool(by_lane) and self.x.itemsize == 1 and 4 * inputs >= 3 * registers, lane_spill=inputs)
         work.add(weights * self._halves, integer_op=2)
         if self.x == F32:
             return work.add(1, float_product=products, float_input=inputs, float_load=weights)
         if not dot:
             work.add(inputs * bool(self.subtracted), integer_op=1)
-            return work.add(1, integer_product=products, integer_load=inputs + weights)
+            work.load(inputs, self.x)
+            work.load(weights, self.weights)
+            return work.add(products, integer_product=1)
         work.add(inputs, dot_input=1, byte_input=self.x.itemsize == 1)
         work.add(weights, dot_weight=1, byte_weight=self.weights.itemsize == 1 and not self.unpacks)
+        if dot.load_aligned_input and not self.is_aligned:
+            work.add(inputs, unaligned_input=1)
         return work.add(products, dot=dot.instructions)
 
     def bias(self, bias: Array, weights: Array, zero_point: int) -> Array:

@@ -96,7 +96,8 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
         return blocks_of(padded, even_width(padded // products.lanes, sums // len(stage.sums)) * products.lanes)
 
     def work(self, node: Node) -> Work:
-        op, products, (length, batch, width) = self.op(node), self._products(node), node.inputs[0].shape
+        op, (length, batch, width) = self.op(node), node.inputs[0].shape
+        products = self._products(node)
         units, lanes, step = node.output.shape[1], products.lanes, Work()
         padded = round_up(units, lanes)
         for stage in self._stages(node):
