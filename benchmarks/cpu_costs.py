@@ -25,6 +25,7 @@ _PACKETS = "dsp_counters.cycles += reply[1];"
 _MAX_MACS = 3_000_000  # of a synthetic layer
 _NETWORKS = ["speed"] * 3 + ["flash", "speed"]  # compact tiles tell the prices of loads and products apart
 _PULL = 0.005
+_FLOOR = 0.2  # of the default price: where terms always occur together, least squares would make one of them free
 
 
 def _pick(g, *choices):
@@ -163,14 +164,15 @@ def fitted_prices(runs):
     terms = np.array([[work.get(term, 0) for term in PRICES] for work in works])
     counts, default = np.array([count for *_, count in runs], float), np.array([row[0] for row in PRICES.values()])
     # Small steps matter little to a sum, and a step that the model cannot explain should not drag the others.
-    importance, pull = np.minimum(1, np.sqrt(counts / counts.mean())), _PULL / np.maximum(default, 1)
+    typical = np.sqrt(counts.mean() * np.median(counts))
+    importance, pull = np.minimum(1, np.sqrt(counts / typical)), _PULL / np.maximum(default, 1)
     prices, trust = default.copy(), 1
     for _ in range(8):
         weights = importance * trust / np.maximum(counts, 1)
         system = np.vstack([terms * weights[:, None], np.diag(pull)])
         gram, wanted = system.T @ system, system.T @ np.concatenate([counts * weights, default * pull])
-        for at in list(range(len(prices))) * 200:  # coordinate descent, which keeps prices from being negative
-            prices[at] = max(0, prices[at] + (wanted[at] - gram[at] @ prices) / gram[at, at])
+        for at in list(range(len(prices))) * 200:  # coordinate descent, which can keep to a floor
+            prices[at] = max(_FLOOR * default[at], prices[at] + (wanted[at] - gram[at] @ prices) / gram[at, at])
         trust = (1 + (5 * (terms @ prices / np.maximum(counts, 1) - 1)) ** 2) ** -0.25
     return prices
 

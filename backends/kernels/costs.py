@@ -6,50 +6,63 @@ from functools import lru_cache
 from alohac.ir.expr import Call, Expr, Literal, Lookup
 from alohac.ir.types import DTYPES, DType
 
-# Instructions, or packets for HVX, as `benchmarks/cpu_costs.py --fit` prints them. The first column is not fitted:
-# it serves every other instruction set. Unless a term says otherwise, it counts whole vectors.
+# Instructions, or packets for HVX, as `benchmarks/cpu_costs.py --fit` prints them. The first column is not fitted,
+# and serves every other instruction set. Terms that occur together share their price loosely, so only sums mean much.
+# A term counts vectors, except for these:
+#   call, tile, loop, round, window_row   control: a function, a register tile, a loop and its rounds, a window's row
+#   dot                                   one of the `Dot.instructions` of a product
+#   *_stream                              a load of weights that only one pixel uses
+#   byte_*, unaligned_input, partial      more for a load that widens bytes, is unaligned, or has only some lanes
+#   *_spill, carried                      in each step, a register too few, or a move that the compiler adds
+#   gate                                  more for a recurrent layer's integer product
+#   lookup, scalar                        one lane of a table look-up; one plain C operation
+#   memcpy, byte                          a call of the C library, and a byte that it copies
 # fmt: off
 COLUMNS = ("default", "neon", "neon64", "hvx", "scalar", "dsp", "helium", "neon64-dotprod", "rvv")
 PRICES: dict[str, tuple[float, ...]] = {
-    "call":            (   20,     0,  8.35,    28,    14,    51,    33,  9.97,    13),
-    "tile":            (    6,  4.87,  2.76,     0,  3.66,    12,  9.31,  3.14,     0),
-    "loop":            (    4,  8.33,  7.88,     0,  6.67,  8.59,     0,  7.89,     0),
-    "round":           (    3,  1.68,   2.4,     0,  1.96,  1.63,  1.07,  2.39,   0.9),
-    "window_row":      (    4,  3.53,  8.21,    22,  5.44,  4.33,  6.17,  8.89,  8.49),
-    "float_product":   (    1,  1.28,  1.18,     1,  0.84,  0.88,  1.46,  1.18,  0.96),
-    "float_input":     (    1,  0.63,  0.89,     1,  1.58,   1.6,  0.79,  0.92,  2.38),
-    "float_load":      (    1,  1.92,  0.53,     1,  1.32,  1.26,  0.68,   0.5,   2.3),
-    "float_spill":     (  0.2,  1.54,   0.5,   0.2,  2.48,     0,     0,  0.49,  0.23),
-    "dot":             (    1,  1.27,  1.08,  1.13,     1,  0.33,  1.49,  1.38,     1),
-    "dot_input":       (    1,  1.03,  1.01,     0,     1,  4.69,  1.04,     0,     1),
-    "dot_weight":      (    1,  2.34,  0.86,  0.84,     1,  2.93,  0.81,     0,     1),
-    "byte_input":      (  0.5,  1.58,  2.06,  0.34,     0,     0,     0,  1.28,  0.08),
+    "call":            (   20,    15,  5.97,    33,    32,    41,    34,   7.3,    29),
+    "tile":            (    6,  3.35,  4.52,   1.2,  2.68,  8.01,  8.69,  4.54,   1.2),
+    "loop":            (    4,  7.69,  8.12,   0.8,  8.28,  9.61,   0.8,  8.33,   0.8),
+    "round":           (    3,   0.6,  1.97,   0.6,  1.64,  1.55,  1.27,  1.75,  1.09),
+    "window_row":      (    4,   3.9,  7.19,    21,  5.04,  4.06,  7.04,     8,  9.86),
+    "float_product":   (    1,  1.24,  1.11,     1,  0.72,  0.83,  1.56,  1.09,  1.02),
+    "float_input":     (    1,  1.39,  1.15,     1,  1.99,   1.7,  0.61,  1.29,   2.3),
+    "float_load":      (    1,  2.01,  0.79,     1,  1.51,  1.47,  0.77,  0.77,  2.18),
+    "float_stream":    (    1,  2.02,   0.6,     1,  1.34,  1.27,   0.5,  0.63,  2.17),
+    "float_spill":     (  0.2,  0.89,  0.43,   0.2,  2.45,  0.04,  0.04,  0.35,  0.26),
+    "dot":             (    1,  1.51,   1.1,   0.9,     1,  0.34,  1.93,  1.31,     1),
+    "dot_input":       (    1,  0.21,  0.86,   0.2,     1,  3.95,  0.46,   0.2,     1),
+    "dot_weight":      (    1,   0.2,   0.2,  0.57,     1,  1.29,   0.2,   0.2,     1),
+    "dot_stream":      (    1,  2.52,   0.9,  0.21,     1,   3.2,  0.23,   0.2,     1),
+    "byte_input":      (  0.5,  1.66,  2.16,  0.28,   0.1,   0.1,   0.1,  1.47,   0.1),
     "unaligned_input": (    6,     6,     6,    16,     6,     6,     6,     6,     6),
-    "byte_weight":     (  0.5,  1.01,     1,     0,   0.5,  1.09,     0,     0,   0.5),
-    "integer_product": (    2,  2.11,  1.96,  0.27,  1.92,  1.34,  2.68,  2.09,  0.77),
-    "integer_load":    (  1.5,  2.37,  0.77,     1,  1.44,  0.75,  1.13,  0.46,   3.2),
-    "integer_spill":   (  0.2,  1.03,  5.49,  0.55,  0.18,  0.07,   0.2,  2.08,     0),
+    "byte_weight":     (  0.5,  1.12,  1.14,   0.1,   0.5,  1.08,   0.1,   0.1,   0.5),
+    "integer_product": (    2,  2.03,  1.96,   0.6,  1.89,  1.08,  2.92,  2.03,  0.84),
+    "integer_load":    (  1.5,  2.42,   0.8,   0.3,  1.55,  1.29,  0.92,  0.55,  3.06),
+    "integer_spill":   (  0.2,  1.24,   5.6,   1.7,  0.09,  1.41,   0.2,  2.05,  0.04),
     "lane_spill":      (    0,    14,     0,     0,     0,     0,     0,     0,     0),
-    "carried":         (    0,     0,  1.12,  0.06,  0.94,     0,     0,  0.75,     0),
-    "float_store":     (    2,  0.82,  1.67,     2,  3.19,  1.15,  0.67,  1.56,  1.64),
-    "integer_store":   (    4,  3.22,  5.43,  8.57,  2.03,     0,  1.37,  4.36,  4.26),
-    "partial":         (    3,  5.58,  3.97,  0.61,     3,     3,  3.58,  3.87,   3.1),
-    "float_op":        (    1,  1.32,  1.19,     1,  0.67,  1.07,  1.32,  1.23,  0.81),
-    "float_select":    (    1,  1.24,  1.23,     1,  1.67,  4.54,   2.5,  1.16,  2.94),
-    "float_if":        (    2,    72,  3.09,     2,  3.17,  4.79,  4.64,  3.01,     0),
-    "divide":          (    1,    22,     0,     1,  2.92,  2.46,     0,     0,     0),
-    "exp":             (   20,    74,    34,    20,    53,    50,    44,    35,    27),
-    "convert":         (    2,  6.08,  2.91,     2,  2.27,  6.15,  0.18,  3.93,  4.26),
-    "rounding":        (    2,    88,  1.42,     2,    10,    34,  1.57,  1.55,  7.08),
-    "integer_op":      (    1,  1.37,   0.7,  0.36,   0.7,  1.52,  1.02,  1.51,  0.77),
-    "integer_select":  (    1,  0.26,  0.29,     0,  2.51,  1.68,     0,  0.13,  2.35),
-    "variable_shift":  (    1,     0,  3.41,     0,  6.43,   1.1,  3.29,  2.38,     0),
-    "integer_divide":  (    4,    56,  6.78,     4,  5.54,  4.49,  2.72,  4.23,     0),
-    "mul_high":        (    4,  4.62,  4.74,  2.98,  2.19,     0,  1.37,  3.39,  0.97),
-    "lookup":          (   12,    11,    12,  5.05,    14,    12,    13,    13,  4.68),
-    "scalar":          (    1,  1.27,  1.25,  2.58,  1.27,  1.18,  0.11,  1.27,  1.16),
-    "memcpy":          (   15,    28,     0,    12,    61,  6.76,    21,     0,     0),
-    "byte":            (  0.1,  0.33,  0.16,  0.08,  0.45,  0.66,  0.65,  0.16,  0.16),
+    "gate_spill":      (    0,  2.78,     0,     0,  5.77,     0,  0.86,     0,   1.1),
+    "gate":            (    0,  0.23,  0.49,  2.31,     0,   0.5,  1.21,   0.8,  0.14),
+    "carried":         (    0,     0,  1.15,  0.03,  0.86,     0,     0,   0.7,     0),
+    "float_store":     (    2,   0.4,  0.87,     2,  3.06,  0.83,   0.4,  0.72,  0.99),
+    "integer_store":   (    4,  3.78,  5.33,     9,     2,   0.8,  1.54,  4.52,  4.55),
+    "partial":         (    3,     5,  3.83,     1,     3,     3,  3.38,  4.08,  2.07),
+    "float_op":        (    1,  1.48,  1.11,     1,  0.61,  0.96,  1.12,  1.15,  0.94),
+    "float_select":    (    1,  1.55,  1.36,     1,  1.81,  4.38,  2.85,  1.31,  2.35),
+    "float_if":        (    2,    71,  3.43,     2,  2.73,  5.11,  5.32,  3.33,   0.4),
+    "divide":          (    1,    16,   0.2,     1,  2.79,  5.14,   0.2,   0.2,   0.2),
+    "exp":             (   20,    69,    35,    20,    51,    51,    40,    35,    28),
+    "convert":         (    2,  6.14,  3.27,     2,  2.62,  5.97,   0.4,  4.09,  3.94),
+    "rounding":        (    2,    96,  2.38,     2,    11,    35,  1.55,  2.77,  7.73),
+    "integer_op":      (    1,  1.46,  0.73,   0.2,  0.55,   0.9,  0.93,  1.36,  0.78),
+    "integer_select":  (    1,  0.24,  0.63,   0.2,  2.52,  1.53,  0.31,   0.6,  1.72),
+    "variable_shift":  (    1,   0.2,  3.92,   0.2,   0.7,  0.22,  3.94,  2.72,   0.2),
+    "integer_divide":  (    4,    56,  6.38,     4,  6.47,  6.53,  2.68,  4.46,   0.8),
+    "mul_high":        (    4,  4.24,  4.05,  2.99,  2.28,   0.8,   0.8,  2.48,  1.18),
+    "lookup":          (   12,    11,    12,  4.46,    14,    10,    12,    12,  4.55),
+    "scalar":          (    1,  1.97,   1.5,  2.47,  1.43,  1.36,  0.27,  1.59,  0.88),
+    "memcpy":          (   15,    22,     3,    12,    61,  5.67,    19,     3,     3),
+    "byte":            (  0.1,  0.34,  0.13,  0.08,  0.44,  0.66,  0.65,  0.14,  0.14),
 }
 # fmt: on
 

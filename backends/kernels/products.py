@@ -156,22 +156,25 @@ class Products:
         """Of a step that loads so many operands, and adds a product to so many sums."""
         dot, kind = self.dot, kind_of(self.x)
         # Compilers load ahead, and so may want all of a step's operands in registers.
-        size, registers, by_lane = dot.registers if dot else 1, self.isa.registers_for(self.sum), dot and dot.by_lane
+        size, registers = dot.registers if dot else 1, self.isa.registers_for(self.sum)
+        by_lane = bool(dot and dot.by_lane)
         wanted = inputs * (1 if by_lane else size) + weights * size + (0 if dot and dot.scalar_sums else products)
-        work = Work({f"{kind}_spill": max(0, wanted - registers)})
+        work = Work({f"{kind}_spill": max(0, wanted - registers) * (inputs > 1)})
         # On ARMv7 only a quarter of the registers can give a lane to a product. Widened bytes take whole ones, so
         # when sums fill all the others, most of them spill.
-        work.add(bool(by_lane) and self.x.itemsize == 1 and 4 * inputs >= 3 * registers, lane_spill=inputs)
+        work.add(by_lane and self.x.itemsize == 1 and 4 * inputs >= 3 * registers, lane_spill=inputs)
         work.add(weights * self._halves, integer_op=2)
         if self.x == F32:
-            return work.add(1, float_product=products, float_input=inputs, float_load=weights)
+            work.add(weights, {"float_load" if inputs > 1 else "float_stream": 1})
+            return work.add(1, float_product=products, float_input=inputs)
         if not dot:
             work.add(inputs * bool(self.subtracted), integer_op=1)
             work.load(inputs, self.x)
             work.load(weights, self.weights)
             return work.add(products, integer_product=1)
         work.add(inputs, dot_input=1, byte_input=self.x.itemsize == 1)
-        work.add(weights, dot_weight=1, byte_weight=self.weights.itemsize == 1 and not self.unpacks)
+        work.add(weights, {"dot_weight" if inputs > 1 else "dot_stream": 1})
+        work.add(weights, byte_weight=self.weights.itemsize == 1 and not self.unpacks)
         if dot.load_aligned_input and not self.is_aligned:
             work.add(inputs, unaligned_input=1)
         return work.add(products, dot=dot.instructions)

@@ -20,7 +20,7 @@ from alohac.backends.kernels.tiling import even_width
 from alohac.ir.graph import Node
 from alohac.ir.ops import Recurrent
 from alohac.ir.ops.recurrent import Stage
-from alohac.ir.types import Array, ceil_div, is_narrow, narrowed, round_up
+from alohac.ir.types import F32, Array, ceil_div, is_narrow, narrowed, round_up
 
 _MAX_SUMS = 16
 
@@ -109,6 +109,8 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
             for run, (inputs, sums) in itertools.product(self._blocks(products, stage, padded), sources):
                 count, vectors = ceil_div(inputs, products.depth), sums * run.width // lanes
                 step.add(len(run.starts) * count, products.step_work(1, vectors, vectors))
+                spilled = max(0, 2 * vectors + 1 - self.isa.registers)
+                step.add(len(run.starts) * count, {"gate_spill": spilled} if products.x == F32 else {"gate": vectors})
                 step.loop(len(run.starts), rounds_of(count, products.unroll))
         copies = batch * (2 * len(op.states) + length * op.sequence)
         return Work(call=1).add(length * batch, step).add(copies, memcpy=1, byte=units * op.data_type.itemsize)
