@@ -19,6 +19,8 @@ from alohac.ir.ops import Conv, Linear, MatMul, Pool, Recurrent, Softmax
 from alohac.ir.ops.window import Axis
 from alohac.ir.types import DTYPE_NAMES, F32, broadcast_strides
 
+_TAP = 70  # operations to find the pixel under a tap
+
 
 def _axes(axes: Sequence[Axis]) -> str:
     fields = [(a.size, a.outputs, a.taps, a.stride, a.dilation, a.before) for a in (*[Axis()] * 3, *axes)[-3:]]
@@ -40,7 +42,7 @@ class ReferenceConv(PricedKernel[Linear]):
 
     def work(self, node: Node) -> Work:
         taps = math.prod(node.inputs[1].shape[1:-1])
-        return Work(call=1, scalar=7 * node.macs).add(node.output.type.size, scalar=20 + 20 * taps)
+        return Work(call=1, scalar=7 * node.macs).add(node.output.type.size, scalar=20 + _TAP * taps)
 
     def write(self, f: Function) -> str:
         op, (x, weights, bias, *_) = self.op(f.node), f.node.inputs
@@ -72,7 +74,7 @@ class ReferencePool(PricedKernel[Pool]):
         return "it takes no plain sums" if self.op(node).kind == "sum" else unless_float32(node)
 
     def work(self, node: Node) -> Work:
-        return Work(call=1).add(node.output.type.size, scalar=20 + 20 * math.prod(self.op(node).taps))
+        return Work(call=1).add(node.output.type.size, scalar=20 + _TAP * math.prod(self.op(node).taps))
 
     def write(self, f: Function) -> str:
         op, x = self.op(f.node), f.node.inputs[0]
