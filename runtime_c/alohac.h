@@ -18,7 +18,11 @@ void *memset(void *to, int value, size_t bytes);
 #if defined(__GNUC__)
 #define ALOHAC_INLINE static inline __attribute__((always_inline, unused))
 #define ALOHAC_NOINLINE __attribute__((noinline))
+#ifdef __x86_64__ /* whose ABI lets other files take an array's alignment to be 16 */
+#define ALOHAC_ALIGNED(bytes) __attribute__((aligned((bytes) < 16 ? 16 : (bytes))))
+#else
 #define ALOHAC_ALIGNED(bytes) __attribute__((aligned(bytes)))
+#endif
 #define ALOHAC_SECTION(name) __attribute__((section(name)))
 /* Hides where a pointer came from. With few registers, one pointer and fixed offsets beat what optimisers make. */
 #define ALOHAC_PIN(pointer) __asm__ volatile("" : "+r"(pointer) : : "memory")
@@ -69,14 +73,15 @@ ALOHAC_INLINE int32_t alohac_lookup(const int16_t *table, int32_t index, int32_t
 }
 
 #if defined(__APPLE__)
-#define ALOHAC_ASM_BEGIN(name, section) ".const\n.balign 64\n.globl _" name "\n.private_extern _" name "\n_" name ":\n"
+#define ALOHAC_ASM_BEGIN(name, section) \
+    ".const\n.balign 128\n.globl _" name "\n.private_extern _" name "\n_" name ":\n"
 #define ALOHAC_ASM_END ".text\n"
 #elif defined(_WIN32)
-#define ALOHAC_ASM_BEGIN(name, section) ".section .rdata,\"dr\"\n.balign 64\n.globl " name "\n" name ":\n"
+#define ALOHAC_ASM_BEGIN(name, section) ".section .rdata,\"dr\"\n.balign 128\n.globl " name "\n" name ":\n"
 #define ALOHAC_ASM_END ".text\n"
 #else
 #define ALOHAC_ASM_BEGIN(name, section) \
-    ".pushsection " section ",\"a\"\n.balign 64\n.globl " name "\n.hidden " name "\n" name ":\n"
+    ".pushsection " section ",\"a\"\n.balign 128\n.globl " name "\n.hidden " name "\n" name ":\n"
 #define ALOHAC_ASM_END ".popsection\n"
 #endif
 

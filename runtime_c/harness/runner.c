@@ -96,7 +96,7 @@ static void bench(uint64_t duration) {
 int main(void) {
     uint64_t duration = 0;
     for (int p = 0; p < harness_port_count; p++) tensors[p] = harness_arena + harness_ports[p].arena_offset;
-    if (!expect(!harness_init(), "the model cannot start: the processor lacks its instructions, or memory\n")) return 1;
+    if (!expect(!harness_init(), "the model cannot start: model.h says why its init can fail\n")) return 1;
     const int samples = harness_open("samples", false);
     if (samples >= 0) run(samples);
     else if (expect(harness_read(harness_open("duration", false), &duration, sizeof duration), "no job\n")) bench(duration);
