@@ -4,6 +4,7 @@ The input is scaled at run time so that its largest magnitude becomes 32767. Eac
 scaled by their L1 norm, so that no input can saturate the engine. The CPU scales the result back.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -12,7 +13,7 @@ import numpy as np
 from alohac.ir.builder import Builder
 from alohac.ir.expr import Literal, X, Y, Z, call, cast
 from alohac.ir.graph import Graph, Node, Value, constant
-from alohac.ir.ops import Reduce
+from alohac.ir.ops import Conv, Reduce
 from alohac.ir.rewrite import Rewriter, rewrite
 from alohac.ir.types import F32, I16, Array
 from alohac.passes.offload.legalize import Layer, Limits, has_plain_weights, legalized, refusal
@@ -52,7 +53,9 @@ def _offload(limits: Limits, job: Callable[[Builder, Layer], Value], node: Node,
     if not has_plain_weights(node) or refusal(node, limits):
         return None
     (x, weights), bias = _balanced(b, node.inputs[0], node.inputs[1].array), node.inputs[2]
-    peak = b.apply(Reduce("peak", tuple(range(x.type.rank))), x)
+    # Each image, or row, has its own scale, so that the others in a batch do not change its result.
+    batch = x.shape[:1] if isinstance(node.op, Conv) else x.shape[:-1]
+    peak = b.apply(Reduce("peak", tuple(range(len(batch) * (math.prod(batch) > 1), x.type.rank))), x)
     factor = b.map(Literal(_FULL_SCALE) / call("max", X, _SMALLEST_PEAK), peak)
     integers = b.map(cast(call("round", X * Y), I16), x, factor)
     return b.map(X * Y + Z, legalized(b, node, limits, partial(job, b), integers, weights, bias.array), peak, bias)

@@ -94,6 +94,9 @@ def _offload(banks: Banks, node: Node, b: Rewriter) -> Sequence[Value] | None:
     weights[..., :width] *= np.float32(source.scale)
     # Each step adds at most 1 to the memory.
     reach = time + np.abs(node.inputs[4].array).max() if node.inputs[-1].is_constant and op.cell == "lstm" else math.inf
+    starts_high = node.inputs[-1].is_constant and np.abs(node.inputs[-1].array).max() > 2**_MOST_MEMORY_BITS
+    if op.cell == "lstm" and (starts_high or (time > 2**_MOST_MEMORY_BITS and b.uses[node.outputs[1]])):
+        return None  # its saturation would show
     memory_fraction = STATE_FRACTION - math.ceil(min(math.log2(reach), _MOST_MEMORY_BITS))
     plain = ShiftRecurrent("lstm" if op.cell == "lstm" else "rnn", 0, 0, 0, memory_fraction, op.sequence)
     attempts = (_rounded(plain, dtype, weights, bias, width) for dtype in [I8] * (found[2] <= 8) + [I16])
