@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from alohac.build import Build
     from alohac.compiler import compile
+    from alohac.exploring import explore
     from alohac.ir.errors import AlohacError, ConstraintError, InputError
 
-__all__ = ["AlohacError", "Build", "ConstraintError", "InputError", "compile"]
+__all__ = ["AlohacError", "Build", "ConstraintError", "InputError", "compile", "explore"]
 
-_MODULES = {"Build": "build", "compile": "compiler"}
+_MODULES = {"Build": "build", "compile": "compiler", "explore": "exploring"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,19 +1,21 @@
 """The result of a compile."""
 
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy.typing as npt
 
 from alohac import folder
 from alohac.backends.emit.manifest import Manifest
-from alohac.backends.emit.project import Project
+from alohac.backends.emit.project import NewProject
 from alohac.ir.errors import InputError
 from alohac.ir.graph import Graph
 from alohac.ir.types import Array
 from alohac.native import LoadedModel
+from alohac.passes.mapping.sdf import dataflow
 from alohac.summary import summarize
 
 if TYPE_CHECKING:
@@ -23,8 +25,8 @@ if TYPE_CHECKING:
 class Build:
     """A C project in memory. Calling it compiles the C once, and then runs it in this process."""
 
-    def __init__(self, project: Project, marked: Graph | None, source: Path | None) -> None:
-        self._source = source and source.resolve()
+    def __init__(self, project: NewProject, marked: Graph | None, sources: Sequence[Path]) -> None:
+        self._sources = [source.resolve() for source in sources]
         self._project = project
         self._marked = marked
 
@@ -36,7 +38,11 @@ class Build:
         return summarize(self.manifest)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        folder.save_project(self._project, Path(path), self._source)
+        folder.save_project(self._project, Path(path), self._sources)
+
+    def to_sdf(self) -> dict[str, Any]:
+        """The schedule as a synchronous dataflow graph, ready for `json.dump`."""
+        return dataflow(self._project.costs.workload, self._project.costs.machine)
 
     def to_qdq(self) -> "onnx.ModelProto":
         """The quantized model as ONNX, with QuantizeLinear and DequantizeLinear nodes."""

@@ -4,21 +4,18 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from alohac import flags
 from alohac.ir.errors import AlohacError, InputError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file, or an .air file of IR.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that alohac compiled.")]
-Target = Annotated[str | None, typer.Option(metavar="NAME", help="What `alohac targets` lists.  [default: c]")]
-Arch = Annotated[str | None, typer.Option(metavar="FILE|PRESET", help="Replace the target's architecture file.")]
-Shape = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=1x3x224x224", help="Fix a dynamic input. May be repeated.")
-]
+_BUILD, _EXPLORED = Path("build"), Path("explored")
 
 
 def _shapes(arguments: list[str] | None) -> dict[str, tuple[int, ...]]:
@@ -31,6 +28,12 @@ def _shapes(arguments: list[str] | None) -> dict[str, tuple[int, ...]]:
             raise InputError(f"--shape names {name!r} twice")
         shapes[name] = tuple(map(int, re.findall("[0-9]+", sizes)))
     return shapes
+
+
+def _passed_on(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
+    """A command's arguments, for the Python function that has the same ones."""
+    given = {name: value for name, value in arguments.items() if value is not None and name not in ("output", *own)}
+    return given | {"shape": _shapes(arguments["shape"])}
 
 
 def _show_version(wanted: bool) -> None:
@@ -56,71 +59,99 @@ def _root(
 @app.command("compile")
 def _compile(
     model: Model,
-    target: Target = None,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The project's folder.")] = Path(
-        "build"
-    ),
-    name: Annotated[
-        str | None, typer.Option(metavar="PREFIX", help="Prefix of files and symbols.  [default: model]")
-    ] = None,
-    shape: Shape = None,
-    calibrate: Annotated[Path | None, typer.Option(metavar="DATA", help="Quantize, from these samples.")] = None,
-    precision: Annotated[
-        str | None, typer.Option(metavar="NAME", help="float32, int8, int4, q16, q8 or q8w16.  [default: by target]")
-    ] = None,
-    max_loss: Annotated[
-        float | None,
-        typer.Option(metavar="BUDGET", help="KL divergence, or relative RMS error, that quantizing may cost."),
-    ] = None,
-    io: Annotated[
-        str | None, typer.Option(metavar="model|quantized", help="The model's own input and output types, or integers.")
-    ] = None,
-    optimize: Annotated[str | None, typer.Option(metavar="speed|ram|flash", help="[default: speed]")] = None,
-    ram_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="The fastest arena within, say, 32K.")] = None,
-    flash_limit: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="The fastest code and constants within it.")
-    ] = None,
-    weights_blob: Annotated[
-        bool, typer.Option("--weights-blob", help="Keep the weights in a file, given at run time.")
-    ] = False,
+    target: flags.Target = None,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The project's folder.")] = _BUILD,
+    name: flags.Name = None,
+    shape: flags.Shape = None,
+    calibrate: flags.Calibrate = None,
+    precision: flags.Precision = None,
+    max_loss: flags.MaxLoss = None,
+    io: flags.Io = None,
+    optimize: flags.Optimize = None,
+    ram_limit: flags.RamLimit = None,
+    flash_limit: flags.FlashLimit = None,
+    weights_blob: flags.WeightsBlob = False,
+    arch: flags.Arch = None,
+    cores: flags.Cores = None,
+    scenario: flags.Scenario = None,
+    mapping: Annotated[Path | None, typer.Option(metavar="FILE", help="Split and place the layers so.")] = None,
     export_qdq: Annotated[Path | None, typer.Option(metavar="OUT.onnx", help="Also write the quantized model.")] = None,
-    arch: Arch = None,
-    cores: Annotated[str | None, typer.Option(metavar="NAME,...", help="Use only these cores, and a CPU.")] = None,
+    export_sdf: Annotated[Path | None, typer.Option(metavar="OUT.json", help="Also write the dataflow graph.")] = None,
     dump_ir: Annotated[bool, typer.Option("--dump-ir", help="Write the IR after every pass to DIR/ir.")] = False,
-    reference_kernels: Annotated[
-        bool, typer.Option("--reference-kernels", help="Use plain, slow loops, for comparison.")
-    ] = False,
+    reference_kernels: flags.ReferenceKernels = False,
 ) -> None:
     """Compile a model to a C project. The word `compile` may be left out."""
+    options = _passed_on(locals(), "export_qdq", "export_sdf")
+    import json
+
+    from alohac.backends.emit.manifest import FILE_NAME
     from alohac.compiler import compile
     from alohac.folder import ORIGINAL, SOURCE, check_result_path, write_atomically
 
-    if export_qdq:
-        check_result_path("--export-qdq", export_qdq, ".onnx", [model, output / SOURCE / ORIGINAL])
-    build = compile(
+    needed = [
         model,
-        target=target,
-        name=name,
-        shape=_shapes(shape),
-        calibrate=calibrate,
-        precision=precision,
-        max_loss=max_loss,
-        io=io,
-        optimize=optimize,
-        ram_limit=ram_limit,
-        flash_limit=flash_limit,
-        weights_blob=weights_blob,
-        arch=arch,
-        cores=cores,
-        dump_ir=dump_ir,
-        reference_kernels=reference_kernels,
-    )
-    exported = build.to_qdq().SerializeToString() if export_qdq else b""
+        output / SOURCE / ORIGINAL,
+        output / FILE_NAME,
+        *filter(None, [mapping, Path(arch) if arch else None]),
+    ]
+    for option, path, suffix in (("--export-qdq", export_qdq, ".onnx"), ("--export-sdf", export_sdf, ".json")):
+        if path:
+            check_result_path(option, path, suffix, needed)
+    build = compile(**options)
+    exported = {export_qdq: build.to_qdq().SerializeToString()} if export_qdq else {}
+    exported |= {export_sdf: json.dumps(build.to_sdf(), indent=1).encode()} if export_sdf else {}
     build.save(output)
-    if export_qdq:
-        write_atomically(export_qdq, exported)
+    for path, contents in exported.items():
+        write_atomically(path, contents)
     where = shlex.quote(str(output))
     print(f"{build.summary()}\n\nNext: make -C {where} check    or    alohac bench {where}")
+
+
+@app.command("explore")
+def _explore(
+    model: Model,
+    target: flags.Target = None,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Gets the mappings.")] = _EXPLORED,
+    scenario: flags.Scenario = None,
+    algorithm: Annotated[
+        str, typer.Option(metavar="NAME", help="nsga2, annealing, greedy, one-fits-all or exhaustive.")
+    ] = "nsga2",
+    budget: Annotated[int | None, typer.Option(metavar="N", help="Mappings to try.  [default: by size]")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same result.")] = 0,
+    vary: Annotated[str | None, typer.Option(metavar="NAME,...", help="Only these, such as count,kernels.")] = None,
+    name: flags.Name = None,
+    shape: flags.Shape = None,
+    calibrate: flags.Calibrate = None,
+    precision: flags.Precision = None,
+    max_loss: flags.MaxLoss = None,
+    io: flags.Io = None,
+    optimize: flags.Optimize = None,
+    ram_limit: flags.RamLimit = None,
+    flash_limit: flags.FlashLimit = None,
+    weights_blob: flags.WeightsBlob = False,
+    arch: flags.Arch = None,
+    cores: flags.Cores = None,
+    reference_kernels: flags.ReferenceKernels = False,
+) -> None:
+    """Find the mappings that trade latency, energy and memory best."""
+    options = _passed_on(locals())
+    from alohac.exploring import explore
+
+    exploration = explore(**options, cache=output / "evaluations.txt")
+    exploration.build().save(output)
+    first, report = (shlex.quote(str(output / file)) for file in ("mappings/01.yaml", "report.html"))
+    print(f"{exploration.summary()}\n\nNext: open {report}, or compile with the same options and --mapping {first}")
+
+
+@app.command("simulate")
+def _simulate(project: Folder, as_json: flags.Json = False) -> None:
+    """Simulate a project on its chip: utilisation, contention and the critical path."""
+    import json
+
+    from alohac.simulating import describe, simulate_project
+
+    result = simulate_project(project)
+    print(json.dumps(result, indent=1) if as_json else describe(result))
 
 
 @app.command("run")
@@ -152,7 +183,7 @@ def _verify(
 @app.command("bench")
 def _bench(
     project: Folder,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: flags.Json = False,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to keep timing.")] = 0.5,
 ) -> None:
     """Measure latency, RAM and flash, in total and by step."""
@@ -172,8 +203,8 @@ def _opt(
         Path | None,
         typer.Option("-o", "--output", metavar="OUT.air", help="Write text and weights instead of printing."),
     ] = None,
-    target: Target = None,
-    shape: Shape = None,
+    target: flags.Target = None,
+    shape: flags.Shape = None,
 ) -> None:
     """Run passes on IR."""
     from alohac.ir.text import SUFFIX
@@ -191,7 +222,7 @@ def _opt(
 
 
 @app.command("inspect")
-def _inspect(model: Model, shape: Shape = None) -> None:
+def _inspect(model: Model, shape: flags.Shape = None) -> None:
     """List a model's layers, shapes, MACs and parameters."""
     from alohac.inspecting import describe_graph
     from alohac.sources import load_source

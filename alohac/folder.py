@@ -3,6 +3,7 @@
 import contextlib
 import json
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from alohac.backends.emit import manifest as manifests
@@ -64,14 +65,14 @@ def _refuse_foreign_files(folder: Path, names: list[str], own: set[str]) -> None
         )
 
 
-def save_project(project: Project, folder: Path, source: Path | None = None) -> None:
+def save_project(project: Project, folder: Path, sources: Sequence[Path] = ()) -> None:
     """Everything is written beside the folder's files first, so a full disk changes none of them."""
     names = [manifests.FILE_NAME, *sorted(project.files)]
     manifest = json.dumps({**project.manifest, "files": names}, indent=1) + "\n"
     files = {manifests.FILE_NAME: manifest.encode(), **project.files}
     own = set(listed_files(_own_manifest(folder) or {}))
     _refuse_foreign_files(folder, names, own)
-    if source in {(folder / name).resolve() for name in own}:
+    for source in {(folder / name).resolve() for name in own}.intersection(sources):
         raise InputError(f"compiling into {folder} would replace its own input, {source}; choose another folder")
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     with tempfile.TemporaryDirectory(prefix=".alohac-", dir=nearest) as staging:

@@ -38,6 +38,12 @@ def _runner(path: Path, imported: Graph) -> tuple[str, Callable[[list[Array]], S
     return "alohac's interpreter, before any pass", lambda sample: interpret_graph(imported, sample)
 
 
+def class_of(label: Array) -> int | None:
+    """From a number, or a one-hot vector."""
+    is_one_hot = label.size > 1 and label.sum() == label.max() == 1
+    return int(label.argmax()) if is_one_hot else label.item() if label.size == 1 else None
+
+
 class OriginalComparison:
     def __init__(self, path: Path, graph: Graph, manifest: Manifest) -> None:
         self._graph = graph
@@ -81,9 +87,7 @@ class OriginalComparison:
             self._add_accuracy(real[0], expected[0], label)
 
     def _add_accuracy(self, got: Array, expected: Array, label: Array) -> None:
-        is_one_hot = label.size > 1 and label.sum() == label.max() == 1
-        if label.size == 1 or is_one_hot:
-            truth = label.argmax() if is_one_hot else label.item()
+        if (truth := class_of(label)) is not None:
             self._labelled += 1
             self._right += bool(got.argmax() == truth)
             self._original_right += bool(expected.argmax() == truth)

@@ -7,11 +7,12 @@ from pathlib import Path
 from alohac.backends.backend import Backend, KernelStyle
 from alohac.backends.emit.project import check_name
 from alohac.backends.registry import find_target
-from alohac.ir.architecture import load_architecture, parse_architecture
+from alohac.ir.architecture import Architecture, load_architecture, parse_architecture
 from alohac.ir.documents import read_text
 from alohac.ir.errors import InputError
 from alohac.ir.module import IMPORTED, Module
 from alohac.ir.types import is_narrow
+from alohac.passes.mapping.record import Mapping
 from alohac.passes.pipeline import EARLY_STAGES
 from alohac.passes.quantize.scheme import SCHEMES
 
@@ -88,7 +89,7 @@ def with_options(module: Module, given: dict[str, str], restart: bool = False) -
     """Passes that have run for one target run again for another."""
     stored = DEFAULTS | module.options
     if given.get("target", stored["target"]) != stored["target"]:
-        stored = {key: value for key, value in stored.items() if key not in ("arch", "cores")}
+        stored = {key: value for key, value in stored.items() if key not in ("arch", "cores", "mapping")}
     options = stored | given
     check_name(options["name"])
     changed = [f"--{key}" for key in ("precision", "io") if options.get(key) != stored.get(key)] + [
@@ -107,18 +108,23 @@ def with_options(module: Module, given: dict[str, str], restart: bool = False) -
     return Module(module.graph, None, options, IMPORTED)
 
 
-def backend_of(module: Module) -> Backend:
-    options = module.options
-    entry = find_target(options["target"])
-    architecture = load_architecture(entry.architecture)
+def _architecture(options: dict[str, str]) -> Architecture:
+    architecture = load_architecture(find_target(options["target"]).architecture)
     if "arch" in options:
         architecture = parse_architecture(options["arch"], "the architecture", architecture)
-    if "cores" in options:
-        architecture = architecture.with_cores(options["cores"].split(","))
+    return architecture.with_cores(options["cores"].split(",")) if "cores" in options else architecture
+
+
+def backend_of(module: Module, mapping: Mapping | None = None, chip: Architecture | None = None) -> Backend:
+    """A search gives its own `mapping`, and the `chip` that it has read already."""
+    options = module.options
+    entry, mapping = find_target(options["target"]), mapping or Mapping.parse(options.get("mapping", "{}"))
+    architecture = mapping.applied_to(chip or _architecture(options))
     styles: dict[str | None, KernelStyle] = {"reference": "reference", "compact": "compact", "flash": "compact"}
     backend = entry.create(
         entry.name, architecture, styles.get(options.get("kernels", options.get("optimize")), "fast")
     )
+    backend.pending_outputs = 0 if mapping.overlap_from is None else len(module.graph.outputs)
     backend.takes_blob = options.get("weights") == "blob"
     return backend
 

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from alohac.backends.emit.manifest import Manifest
+from alohac.ir.architecture import group_of
+from alohac.passes.mapping.metrics import METRICS
 
 _MAX_NAME = 48
 _MAX_LISTED = 8
@@ -38,6 +40,9 @@ def summarize(manifest: Manifest) -> str:
     lines[3:3] = [
         f"static   {size:,} bytes of {name}" for name, size in manifest.get("static_memory_bytes", {}).items()
     ]
+    estimate = manifest["estimate"]
+    latency, energy = METRICS["latency"].show(estimate["latency_s"]), METRICS["energy"].show(estimate["energy_j"])
+    lines[-1:-1] = [f"estimate {latency} and {energy} a frame, from the architecture file"]
     lines += _core_lines(steps, macs)
     lines += _reason_lines(steps)
     report = manifest.get("quantization")
@@ -57,7 +62,7 @@ def _core_lines(steps: Sequence[Manifest], macs: int) -> Iterator[str]:
     """Numbered cores of one kind share a line."""
     groups = defaultdict(list)
     for step in steps:
-        groups[step["core"].rstrip("0123456789"), step["precision"]].append(step)
+        groups[group_of(step["core"]), step["precision"]].append(step)
     for (kind, precision), own in groups.items():
         cores = {step["core"] for step in own}
         where = f"{len(cores)} x {kind}" if len(cores) > 1 else cores.pop()

@@ -45,7 +45,7 @@ class AcceleratedBackend(Backend):
             return f"the engine has no {node.op.name.removeprefix('fixed_')} layers"
         if not all(value.is_constant for value in node.inputs[1:3]):
             return "its weights are computed at run time"
-        return refusal(node, self.limits) or "its number formats are not the engine's"
+        return refusal(node, self.limits) or "its number formats are not the engine's; see --precision and --calibrate"
 
     def state_check(self, c_type: str) -> str:
         return f"typedef char state_fits_its_place[sizeof({c_type}) <= {self.state_bytes} ? 1 : -1];"
@@ -57,10 +57,13 @@ def engine_parameters(core: Core, *names: str) -> list[int]:
     return [core.parameters[name] for name in names]
 
 
-def memory_sizes(architecture: Architecture, *names: str) -> list[int]:
+def memory_sizes(architecture: Architecture, *names: str, linked: str = "") -> list[int]:
+    """Only the one that is `linked` may have a section."""
     memories = [memory for name in names if (memory := architecture.memory(name))]
     if len(memories) < len(names):
         raise InputError(f"the architecture must list the memories {', '.join(names)}")
+    if placed := next((memory for memory in memories if memory.section and memory.name != linked), None):
+        raise InputError(f"the platform's driver allocates the memory {placed.name}, so it takes no section")
     return [memory.size for memory in memories]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -71,11 +71,13 @@ class Backend:
     builds_natively = False  # by default, although it has a toolchain
     state_bytes = 0  # at the start of the arena
     takes_blob = False  # whether the caller gives the weights at run time
+    pending_outputs = 0  # whose addresses `submit` keeps, where frames overlap
     threads = 1  # that share a large step on the CPU, through OpenMP
     runs_in_epochs = False
     gates_unused_parts = True  # unless each is only powered while a model has it open
     fixed_point_engine: FixedPointEngine | None = None
     splitting: Sequence[Pass] = ()
+    estimate_basis = "Unvalidated: nothing measured on this chip has been compared with it."
 
     def __init__(
         self,
@@ -95,12 +97,21 @@ class Backend:
         self.kernels: list[Kernel] = [*cpu_kernels(architecture.cpu, styled(isa, style))]
         self.lowering = integer_passes(isa)
 
+    @property
+    def frames_offset(self) -> int:
+        return self.state_bytes + _POINTER_BYTES * self.takes_blob
+
     def reserved_bytes(self, memory: str) -> int:
-        """The platform's state comes first, and then the address of a blob."""
-        return self.state_bytes + _POINTER_BYTES * self.takes_blob if memory == ARENA else 0
+        """The platform's state, the address of a blob, and two counts and the outputs of a frame in flight."""
+        frames = _POINTER_BYTES * (1 + self.pending_outputs) if self.pending_outputs else 0
+        return self.frames_offset + frames if memory == ARENA else 0
+
+    @cached_property
+    def named_kernels(self) -> Mapping[tuple[str, str], Kernel]:
+        return {(kernel.core, kernel.name): kernel for kernel in reversed(self.kernels)}
 
     def kernel(self, run: Run) -> Kernel:
-        return next(kernel for kernel in self.kernels if kernel.core == run.core and kernel.name == run.kernel)
+        return self.named_kernels[run.core, run.kernel]
 
     def is_accelerated(self, run: Run) -> bool:
         return any(core.name == run.core for core in self.architecture.accelerators)
@@ -110,11 +121,9 @@ class Backend:
         return None
 
     def switched(self, part: Core | Memory, on: bool) -> str:
-        """The statement that gates a core or a bank, if the platform's API has one."""
         return ""
 
     def at_operating_point(self, core: Core) -> str:
-        """The statement that sets the core's operating point, if the platform's API has one."""
         return ""
 
     def platform(self, unit: Unit) -> Platform:

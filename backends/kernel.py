@@ -22,6 +22,7 @@ class Kernel(ABC):
     memory: ClassVar[str | None] = None
     streams: ClassVar[bool] = False
     queue_depth: ClassVar[int] = 0  # the jobs of a queue run in order
+    parallel_outputs: ClassVar[int] = 1
     core: str
 
     @property
@@ -30,9 +31,6 @@ class Kernel(ABC):
 
     def cores(self, node: Node) -> Sequence[str]:
         return (self.core,)
-
-    def is_worth_moving(self, node: Node) -> bool:
-        return True
 
     @abstractmethod
     def handles(self, op: Op) -> bool: ...
@@ -49,6 +47,9 @@ class Kernel(ABC):
     def cycles(self, node: Node) -> float:
         """For all rows, with its operands at hand. A processor counts instructions, and a VLIW core packets."""
         return max(node.macs, node.output.type.size)
+
+    def bytes_read(self, node: Node) -> Sequence[float]:
+        return [value.type.nbytes for value in node.inputs]
 
     def weight_bits(self, node: Node) -> int | None:
         """Of each weight, if it is stored in a form of the kernel's own."""

@@ -22,7 +22,7 @@ def all_targets() -> dict[str, TargetEntry]:
 
 
 def find_target(name: str) -> TargetEntry:
-    entry = _built_in().get(name) or all_targets().get(name)
+    entry = _built_in().get(name) or all_targets().get(name) or all_targets().get(name.lower())
     if entry is None:
         raise InputError(f"there is no target {name!r}; --target takes {', '.join(all_targets())}")
     return entry

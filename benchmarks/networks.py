@@ -4,12 +4,12 @@ import numpy as np
 from onnx_graph import OnnxGraph
 
 
-def cifar10():
+def cifar10(widths=(32, 32, 64)):
     g = OnnxGraph()
     x = g.input(1, 3, 32, 32)
-    for inputs, outputs, pool in ((3, 32, g.MaxPool), (32, 32, g.AveragePool), (32, 64, g.AveragePool)):
+    for inputs, outputs, pool in zip((3, *widths), widths, (g.MaxPool, g.AveragePool, g.AveragePool), strict=False):
         x = pool(g.Relu(g.conv(x, inputs, outputs, 5)), kernel_shape=[3, 3], strides=[2, 2], pads=[0, 0, 1, 1])
-    return g.model(g.dense(g.Flatten(x), 1024, 10))
+    return g.model(g.dense(g.Flatten(x), 16 * widths[-1], 10))
 
 
 def lstm():

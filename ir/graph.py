@@ -43,16 +43,49 @@ def constant(data: npt.ArrayLike, dtype: DType | None = None) -> Value:
     return Value(TensorType.of(array), array)
 
 
+@dataclass(frozen=True)
+class Pin:
+    """What the mapper has decided for a node. The scheduler decides the rest."""
+
+    layer: int = -1  # the position, before splitting, of the node that it is a part of
+    core: str = ""  # a group of equal cores
+    kernel: str = ""
+    memory: str = ""  # for its result: the arena, or a group of banks
+    late: bool = False  # whether it may run during the next frame
+
+
+UNPINNED = Pin()
+
+
+class Origin:
+    """What a node shares with those that `with_inputs` makes of it, as a key for caches."""
+
+    __slots__ = ("__weakref__",)
+
+
 class Node:
     """One application of an operator. `label` is the layer's name in the user's model: untrusted text."""
 
-    __slots__ = ("inputs", "label", "op", "outputs")
+    __slots__ = ("inputs", "label", "macs", "op", "origin", "outputs", "pin", "rows")
 
-    def __init__(self, op: Op, inputs: Sequence[Value], label: str) -> None:
+    def __init__(self, op: Op, inputs: Sequence[Value], label: str, pin: Pin = UNPINNED) -> None:
         self.op = op
         self.inputs = tuple(inputs)
         self.label = label
-        self.outputs = tuple(Value(result, producer=self) for result in op.infer(self.input_types))
+        self.pin = pin
+        results = op.infer(operands := self.input_types)
+        self.outputs = tuple(Value(result, producer=self) for result in results)
+        self.macs = op.macs(operands, results)
+        self.rows = range(op.rows(operands, results[0]))
+        self.origin = Origin()
+
+    def with_inputs(self, inputs: Sequence[Value], pin: Pin | None = None) -> "Node":
+        """A copy that reads other values of the same types."""
+        node = Node.__new__(Node)
+        node.op, node.inputs, node.label, node.pin = self.op, tuple(inputs), self.label, pin or self.pin
+        node.macs, node.rows, node.origin = self.macs, self.rows, self.origin
+        node.outputs = tuple(Value(value.type, producer=node) for value in self.outputs)
+        return node
 
     @property
     def input_types(self) -> list[TensorType]:
@@ -61,14 +94,6 @@ class Node:
     @property
     def output(self) -> Value:
         return self.outputs[0]
-
-    @property
-    def macs(self) -> int:
-        return self.op.macs(self.input_types, [value.type for value in self.outputs])
-
-    @property
-    def rows(self) -> range:
-        return range(self.op.rows(self.input_types, self.output.type))
 
     def input_rows(self, index: int, rows: range) -> range | None:
         return self.op.input_rows(index, rows, self.input_types)

@@ -26,11 +26,26 @@ def _touched(run: Run) -> Iterator[tuple[Value, range | None]]:
         yield value, run.rows if run.is_partial and node.streams and not node.op.accumulates else None
 
 
+def _whole_extents(graph: Graph, schedule: Schedule) -> dict[Buffer, list[Extent]]:
+    first = {schedule.places[port.value].buffer: -1 for port in graph.inputs}
+    last = dict(first)
+    for time, step in enumerate(schedule.steps):
+        for buffer in schedule.touched_by(step if isinstance(step, Run) else step.run):
+            first.setdefault(buffer, time)
+            last[buffer] = time
+    for buffer in (schedule.places[port.value].buffer for port in graph.outputs):
+        first.setdefault(buffer, len(schedule.steps))
+        last[buffer] = len(schedule.steps)
+    return {buffer: [Extent(0, buffer.nbytes, time, last[buffer])] for buffer, time in first.items()}
+
+
 def extents(graph: Graph, schedule: Schedule) -> dict[Buffer, list[Extent]]:
     """Inputs live from before the first step, outputs until after the last, and a job's operands until its wait.
 
     A tensor that is written or read row by row has an extent for each row, so that others can take over its space.
     """
+    if not any(run.is_partial for run in schedule.runs):
+        return _whole_extents(graph, schedule)
     events: list[tuple[int, Value | Buffer, range | None]] = [(-1, port.value, None) for port in graph.inputs]
     for time, step in enumerate(schedule.steps):
         run = step if isinstance(step, Run) else step.run

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from alohac.ir.graph import Node, Value
 
 ARENA = "arena"  # the memory that the caller provides
+LATE = "late"  # pins a result to the part of the arena that the next frame leaves alone
+_LEAST_SHARED_WORK = 30_000  # operations, below which waking a thread costs more than it saves
 
 
 @dataclass(eq=False)
@@ -41,6 +43,19 @@ class Run:
     def is_partial(self) -> bool:
         return self.rows != self.node.rows
 
+    @property
+    def share(self) -> float:
+        """Of the node's rows."""
+        return len(self.rows) / len(self.node.rows)
+
+    @property
+    def work(self) -> float:
+        return max(self.node.macs, self.node.output.type.size) * self.share
+
+    @property
+    def is_for_threads(self) -> bool:
+        return self.work >= _LEAST_SHARED_WORK and not self.scratch
+
 
 @dataclass(frozen=True, eq=False)
 class Wait:
@@ -70,6 +85,10 @@ class Schedule:
     def buffers(self) -> list[Buffer]:
         scratch = [run.scratch for run in self.runs if run.scratch]
         return list(dict.fromkeys([place.buffer for place in self.places.values()] + scratch))
+
+    @property
+    def late_buffers(self) -> set[Buffer]:
+        return {buffer for run in self.runs if run.node.pin.late for buffer in self.touched_by(run)}
 
     @property
     def is_planned(self) -> bool:

@@ -1,10 +1,10 @@
 """What passes may ask of a target and of its kernels. `backends` implements both."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from alohac.ir.architecture import Memory
+from alohac.ir.architecture import Architecture, Core, Memory
 from alohac.ir.graph import Node
 from alohac.ir.module import Module
 from alohac.ir.op import Op
@@ -34,8 +34,9 @@ class Kernel(Protocol):
     def cores(self, node: Node) -> Sequence[str]:
         """Those that a run keeps busy: its own, and any that it is chained with."""
 
-    def is_worth_moving(self, node: Node) -> bool:
-        """Whether it pays to bring the operands from another core, and not only to go on with those that are here."""
+    @property
+    def parallel_outputs(self) -> int:
+        """The output channels that it computes side by side, so that a split should keep them together."""
 
     def handles(self, op: Op) -> bool:
         """Whether the kernel is meant for this kind of operator, so that its refusal is worth showing."""
@@ -51,6 +52,9 @@ class Kernel(Protocol):
 
     def cycles(self, node: Node) -> float:
         """For all rows, with its operands at hand. A processor counts instructions, and a VLIW core packets."""
+
+    def bytes_read(self, node: Node) -> Sequence[float]:
+        """Of each operand, in one run of all rows."""
 
     def overwritable(self, node: Node) -> Sequence[int]:
         """The operands whose storage the result may take over."""
@@ -79,8 +83,19 @@ class Target(Protocol):
     def name(self) -> str: ...
 
     @property
+    def architecture(self) -> Architecture: ...
+
+    @property
     def kernels(self) -> Sequence[Kernel]:
         """In order of preference."""
+
+    @property
+    def named_kernels(self) -> Mapping[tuple[str, str], Kernel]:
+        """By their core and their name."""
+
+    @property
+    def threads(self) -> int:
+        """That share a large step on the CPU."""
 
     @property
     def lowering(self) -> Sequence[Pass]:
@@ -88,7 +103,7 @@ class Target(Protocol):
 
     @property
     def splitting(self) -> Sequence[Pass]:
-        """Passes that divide the fused graph's nodes among cores."""
+        """Passes that divide the fused graph's nodes before the mapper sees them."""
 
     @property
     def fixed_point_engine(self) -> FixedPointEngine | None: ...
@@ -108,10 +123,16 @@ class Target(Protocol):
     def reserved_bytes(self, memory: str) -> int:
         """The bytes at the start of `memory` that the target keeps for itself."""
 
+    def switched(self, part: Core | Memory, on: bool) -> str:
+        """The statement that gates a core or a bank, if the platform's API has one."""
+
+    def at_operating_point(self, core: Core) -> str:
+        """The statement that sets the core's operating point, if the platform's API has one."""
+
 
 def choose_kernel(target: Target, node: Node) -> Kernel | None:
     return next((kernel for kernel in target.kernels if kernel.refusal(node) is None), None)
 
 
 def kernel_of(target: Target, run: Run) -> Kernel | None:
-    return next((kernel for kernel in target.kernels if kernel.core == run.core and kernel.name == run.kernel), None)
+    return target.named_kernels.get((run.core, run.kernel))

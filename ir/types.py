@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -66,6 +67,7 @@ class TensorType:
         return f"{DTYPE_NAMES[self.dtype]}[{','.join(map(str, self.shape))}]"
 
 
+@lru_cache(maxsize=4096)
 def dense_strides(shape: Ints) -> Ints:
     """Row-major strides, in elements."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

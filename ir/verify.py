@@ -3,13 +3,14 @@
 import bisect
 from collections import Counter, defaultdict
 
+from alohac.ir.copies import copies_of
 from alohac.ir.errors import IRError, require
 from alohac.ir.graph import Graph, Node, Value
 from alohac.ir.liveness import Extent, extents
 from alohac.ir.module import Module
 from alohac.ir.op import is_image
 from alohac.ir.ops import Linear, Movement, Pool
-from alohac.ir.schedule import ARENA, Buffer, Place, Run, Schedule
+from alohac.ir.schedule import ARENA, LATE, Buffer, Place, Run, Schedule
 from alohac.ir.target import Target, kernel_of
 
 
@@ -24,6 +25,7 @@ def verify(module: Module, target: Target | None = None) -> None:
             _verify_queues(module.schedule, target)
             if module.schedule.is_planned:
                 _verify_plan(module, target)
+                _verify_late_steps(module, target)
 
 
 def _fail(node: Node, problem: str) -> IRError:
@@ -66,15 +68,18 @@ def _verify_places(graph: Graph, schedule: Schedule) -> None:
 
 def copies_are_in_place(node: Node, places: dict[Value, Place]) -> list[bool]:
     """For each copy of a movement node, whether its source already lies at its destination."""
-    assert isinstance(node.op, Movement)
     size, target = node.output.dtype.itemsize, places[node.output]
     return [
         copy.is_contiguous
         and (source := places.get(node.inputs[copy.operand])) is not None
         and source.buffer is target.buffer
         and source.offset + copy.source_offset * size == target.offset + copy.target_offset * size
-        for copy in node.op.copies(node.input_types, node.output.type)
+        for copy in copies_of(node)
     ]
+
+
+def is_view(node: Node, places: dict[Value, Place]) -> bool:
+    return isinstance(node.op, Movement) and node.op.background is None and all(copies_are_in_place(node, places))
 
 
 def _verify_order(graph: Graph, schedule: Schedule) -> None:
@@ -83,10 +88,7 @@ def _verify_order(graph: Graph, schedule: Schedule) -> None:
     missing: dict[Node, int] = {}
     for node in graph.nodes:
         if node not in scheduled:
-            op = node.op
-            if not (
-                isinstance(op, Movement) and op.background is None and all(copies_are_in_place(node, schedule.places))
-            ):
+            if not is_view(node, schedule.places):
                 raise _fail(node, "has no step, and is not a view")
             missing[node] = len(node.inputs)
             for value in node.inputs:
@@ -183,6 +185,8 @@ def overwritable_buffers(
     is_born = [extent.first for extent in live[result]] == [time]
     if kernel is None or not is_born or run.is_partial or result.nbytes != node.output.type.nbytes:
         return []
+    if node.pin.memory == LATE:  # the next frame writes its operand while its result is still needed
+        return []
     allowed = kernel.overwritable(node)
     safe: dict[Buffer, bool] = {}
     for index, value in enumerate(node.inputs):
@@ -228,3 +232,19 @@ def _verify_plan(module: Module, target: Target) -> None:
             taken.insert(index, span)
         for span in dying.pop(time, []):
             del taken[bisect.bisect_left(taken, span)]
+
+
+def _verify_late_steps(module: Module, target: Target) -> None:
+    """They may run in the middle of the next frame, whose steps must leave their buffers alone."""
+    schedule = module.scheduled
+    late = [run for run in schedule.runs if run.node.pin.late]
+    if not late:
+        return
+    on_cpu = all(run.core == target.architecture.cpu.name for run in late)
+    require(on_cpu and list(schedule.steps[-len(late) :]) == late, "late steps must come last, and run on the CPU")
+    theirs = schedule.late_buffers
+    early = [run for run in schedule.runs if not run.node.pin.late]
+    first_carry = next((at for at, run in enumerate(early) if run.node.pin.memory == LATE), len(early))
+    others = [b for run in early[:first_carry] for b in schedule.touched_by(run) if b.memory == ARENA]
+    end = max(((buffer.offset or 0) + buffer.nbytes for buffer in others), default=0)
+    require(all(b.memory == ARENA and (b.offset or 0) >= end for b in theirs), "late steps need the arena's end alone")

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from alohac.ir.architecture import Memory
+from alohac.ir.architecture import Memory, group_of
 from alohac.ir.liveness import Extent
 from alohac.ir.module import Module
 from alohac.ir.schedule import Buffer
@@ -49,18 +49,29 @@ class Usage:
                 readers[buffer].update([run.core] * (buffer not in written))
         return accesses, readers
 
+    @cached_property
+    def _pinned(self) -> dict[Buffer, str]:
+        nodes = [node for node in self._graph.nodes if node.pin.memory]
+        return {self._schedule.places[value].buffer: node.pin.memory for node in nodes for value in node.outputs}
+
     def hottest_that_fit(self, blocks: Sequence[Block], bank: Memory) -> Iterator[Block]:
-        """Most accesses per byte first, and never together larger than the bank."""
+        """Those pinned to it first, then by accesses per byte, and never together larger than the bank."""
         (accesses, readers), graph = self._counts, self._graph
         ports = {self._schedule.places[port.value].buffer for port in graph.inputs + graph.outputs}
         movable = [
             block
             for block in blocks
-            if ports.isdisjoint(block.buffers)
+            if block.nbytes <= bank.size
+            and ports.isdisjoint(block.buffers)
+            and all(self._pinned.get(buffer, bank.name) in (bank.name, group_of(bank.name)) for buffer in block.buffers)
             and (not bank.local_to or all(readers[buffer] == {bank.local_to} for buffer in block.buffers))
         ]
         used = np.zeros(len(self._schedule.steps) + 1, np.int64)
-        for block in sorted(movable, key=lambda block: -sum(accesses[b] for b in block.buffers) / block.nbytes):
+
+        def rank(block: Block) -> tuple[bool, float]:
+            return block.buffers[0] not in self._pinned, -sum(accesses[b] for b in block.buffers) / block.nbytes
+
+        for block in sorted(movable, key=rank):
             during = used[min(e.first for e in block.extents) : max(e.last for e in block.extents) + 1]
             if during.max() + block.nbytes <= bank.size:
                 during += block.nbytes

@@ -1,9 +1,12 @@
 """Chooses the kernel of each node, and copies what a kernel cannot reach where it lies."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
+from alohac.ir.architecture import group_of
 from alohac.ir.errors import InputError
-from alohac.ir.graph import Graph, Node, Value
+from alohac.ir.graph import UNPINNED, Graph, Node, Pin, Value
 from alohac.ir.ops import Reshape
 from alohac.ir.target import Kernel, Target
 
@@ -12,23 +15,24 @@ _MAX_LISTED = 10
 
 def bind_kernels(graph: Graph, target: Target) -> tuple[Graph, dict[Node, list[Kernel]]]:
     """Each node gets one kernel, once for each of the equal cores that have it."""
-    _refuse_what_has_no_kernel(graph, target)
+    if any(node.pin is UNPINNED for node in graph.nodes) or not graph.nodes:  # or else the mapper has looked
+        refuse_what_has_no_kernel(graph, target)
     binder = _Binder(target)
     renamed: dict[Value, Value] = {}
     for node in graph.nodes:
         inputs = [renamed.get(value, value) for value in node.inputs]
         kernels = binder.choose(node, inputs)
         if kernels[0].memory:
-            inputs = [binder.copy(x, node.label) if x.producer is None and not x.is_constant else x for x in inputs]
-        bound = node if inputs == list(node.inputs) else Node(node.op, inputs, node.label)
+            inputs = [binder.within_reach(value, node.label) for value in inputs]
+        bound = node if inputs == list(node.inputs) else node.with_inputs(inputs)
         binder.kernels[bound] = kernels
         renamed.update(zip(node.outputs, bound.outputs, strict=True))
     # The caller gives every output its own storage, so one that cannot be computed there is copied.
-    outputs, taken = [], set()
+    outputs, taken = [], {x for node, kernels in binder.kernels.items() if kernels[0].memory for x in node.inputs}
     for port in graph.outputs:
         value = renamed.get(port.value, port.value)
         if value.producer is None or value in taken or binder.kernels[value.producer][0].memory:
-            value = binder.copy(value, port.name)
+            value = binder.copy(value, port.name, Pin(late=bool(value.producer and value.producer.pin.late)))
         taken.add(value)
         outputs.append(replace(port, value=value))
     return Graph(graph.inputs, tuple(binder.kernels), tuple(outputs)), binder.kernels
@@ -36,37 +40,75 @@ def bind_kernels(graph: Graph, target: Target) -> tuple[Graph, dict[Node, list[K
 
 class _Binder:
     def __init__(self, target: Target) -> None:
-        self._all = target.kernels
+        self._groups = kernels_by_group(target)
+        self._cpu = group_of(target.architecture.cpu.name)
+        self._copies: dict[Value, Value] = {}
         self.kernels: dict[Node, list[Kernel]] = {}
 
-    def _core_of(self, value: Value) -> str | None:
+    def _group_near(self, value: Value) -> str:
         while value.producer and isinstance(value.producer.op, Reshape):
             value = value.producer.inputs[0]
-        return self.kernels[value.producer][0].core if value.producer else None
+        return group_of(self.kernels[value.producer][0].core) if value.producer else self._cpu
 
     def choose(self, node: Node, inputs: list[Value]) -> list[Kernel]:
-        """A reshape is a view, or else a copy between memories, which only the CPU can make."""
-        near = set(map(self._core_of, inputs))
-        fitting = (k for k in self._all if k.handles(node.op) and not (k.queue_depth and isinstance(node.op, Reshape)))
-        first = next(k for k in fitting if (k.core in near or k.is_worth_moving(node)) and k.refusal(node) is None)
-        if not first.queue_depth:
-            return [first]
-        twins = (k for k in self._all if k.name == first.name and type(k) is type(first))
-        return [kernel for kernel in twins if kernel is first or kernel.refusal(node) is None]
+        """Without a pin, a layer goes to the best core, and anything else stays where its operand is."""
+        for twins in self._groups.get(node.pin.core, ()) if node.pin.kernel else ():
+            if twins[0].name == node.pin.kernel:
+                return _able(twins, node)
+        if node.pin.core:
+            groups = [node.pin.core]
+        else:
+            groups = [*self._groups] if node.macs else [*map(self._group_near, inputs[:1]), self._cpu, *self._groups]
+        for group in groups:
+            if twins := accepting(self._groups.get(group, ()), node):
+                return twins
+        raise InputError(f"{node.op.name} {node.label!r} is pinned to {node.pin.core!r}, which cannot compute it")
 
-    def copy(self, value: Value, label: str) -> Value:
-        node = Node(Reshape(value.shape), [value], label)
+    def copy(self, value: Value, label: str, pin: Pin = UNPINNED) -> Value:
+        node = Node(Reshape(value.shape), [value], label, pin)
         self.kernels[node] = self.choose(node, [value])
         return node.output
 
+    def within_reach(self, value: Value, label: str) -> Value:
+        """The caller's inputs are copied, once for all the parts of a split layer."""
+        if value.producer is None and not value.is_constant and value not in self._copies:
+            self._copies[value] = self.copy(value, label)
+        return self._copies.get(value, value)
 
-def _refuse_what_has_no_kernel(graph: Graph, target: Target) -> None:
+
+def kernels_by_group(target: Target) -> dict[str, list[list[Kernel]]]:
+    """The best group of cores first. A kernel comes with its twins on the other cores of its group."""
+    groups = defaultdict[str, dict[tuple[object, ...], list[Kernel]]](dict)
+    for kernel in target.kernels:
+        kind = type(kernel), kernel.name
+        groups[group_of(kernel.core)].setdefault(kind, []).append(kernel)
+    return {group: list(kinds.values()) for group, kinds in groups.items()}
+
+
+def accepting(kernels: Sequence[list[Kernel]], node: Node) -> list[Kernel]:
+    """The best that computes `node`. A reshape is a view, or a copy between memories, which only the CPU can make."""
+    for twins in kernels:
+        is_meant = twins[0].handles(node.op) and not (twins[0].queue_depth and isinstance(node.op, Reshape))
+        if is_meant and twins[0].refusal(node) is None:
+            return _able(twins, node)
+    return []
+
+
+def _able(twins: list[Kernel], node: Node) -> list[Kernel]:
+    """A chain cannot start on the last cores."""
+    if not twins[0].queue_depth:
+        return twins[:1]
+    return twins[: len(twins) + 1 - len(twins[0].cores(node))]
+
+
+def refuse_what_has_no_kernel(graph: Graph, target: Target) -> None:
     refused = [
         f"input {port.name!r}: it is empty ({port.value.type})" for port in graph.inputs if not port.value.type.size
     ]
+    general_first = [twins[0] for group in kernels_by_group(target).values() for twins in group][::-1]
     for node in graph.nodes:
         # The last kernel is the most general one, so its reason is the telling one.
-        kernels = [kernel for kernel in reversed(target.kernels) if kernel.handles(node.op)]
+        kernels = [kernel for kernel in general_first if kernel.handles(node.op)]
         if empty := [value.type for value in (*node.inputs, *node.outputs) if not value.type.size]:
             refused.append(f"{node.op.name} {node.label!r}: it has an empty tensor ({empty[0]})")
         elif all(kernel.refusal(node) for kernel in kernels):

@@ -33,7 +33,9 @@ def plan_memory(module: Module, target: Target) -> Module:
     if module.schedule is None:
         raise InputError("memory can only be planned after the pass `schedule`")
     blocks = _blocks(module, target)
-    usage = Usage(module)
+    usage, late_buffers = Usage(module), module.scheduled.late_buffers
+    late = [block for block in blocks[ARENA] if not late_buffers.isdisjoint(block.buffers)]
+    blocks[ARENA] = [block for block in blocks[ARENA] if late_buffers.isdisjoint(block.buffers)]
     for bank in target.banks:
         chosen = list(usage.hottest_that_fit(blocks[ARENA], bank))
         # Gaps can make a plan larger than what is live at once; then the coldest buffer goes back.
@@ -43,10 +45,13 @@ def plan_memory(module: Module, target: Target) -> Module:
         moved = set(chosen)
         blocks[ARENA] = [block for block in blocks[ARENA] if block not in moved]
     placed: dict[Buffer, Buffer] = {}
-    for memory, own in blocks.items():
-        base = round_up(target.reserved_bytes(memory), target.alignment)
-        for block, offset in _best_offsets(own, target.alignment).items() if own else ():
-            placed.update({buffer: replace(buffer, memory=memory, offset=base + offset) for buffer in block.buffers})
+    ends: dict[str, int] = {}
+    for memory, own in (*blocks.items(), (ARENA, late)):
+        if own:
+            base = ends.get(memory, round_up(target.reserved_bytes(memory), target.alignment))
+            offsets = _best_offsets(own, target.alignment)
+            ends[memory] = base + _size(offsets)
+            placed |= {b: replace(b, memory=memory, offset=base + at) for k, at in offsets.items() for b in k.buffers}
     return _with_buffers(module, placed)
 
 

@@ -10,10 +10,11 @@ from alohac.ir.module import IMPORTED, Module
 from alohac.ir.target import Pass, Target
 from alohac.ir.verify import verify
 from alohac.passes import cleanup, fold_bn, fuse, layout, memory, ram, simplify
+from alohac.passes.mapping.mapper import map_layers
 from alohac.passes.quantize.calibrate import Calibration
 from alohac.passes.quantize.stage import quantize
 
-QUANTIZE = "quantize"
+QUANTIZE, MAP = "quantize", "map"
 
 
 def graph_pass(name: str, summary: str, change: Callable[[Graph], Graph]) -> Pass:
@@ -35,6 +36,7 @@ _SIMPLIFICATION: tuple[tuple[str, str, Callable[[Graph], Graph]], ...] = (
 )
 EARLY_STAGES = (IMPORTED, *(name for name, _, _ in _SIMPLIFICATION))  # before any is quantized
 _FUSION = Pass("fuse", "fuse elementwise operators into each other and into layers", _fuse)
+_MAPPING = Pass(MAP, "split layers, and choose their cores", map_layers)
 _SCHEDULING = (
     Pass("schedule", "choose kernels, views and waits", ram.schedule),
     Pass("plan-memory", "give every buffer its offset", memory.plan_memory),
@@ -50,7 +52,7 @@ def simplified(graph: Graph) -> Graph:
 def pipeline(target: Target, calibration: Calibration | None = None) -> list[Pass]:
     marking = Pass(QUANTIZE, "mark the formats of tensors and weights", partial(quantize, calibration))
     simplification = [graph_pass(*entry) for entry in _SIMPLIFICATION]
-    return [*simplification, marking, *target.lowering, _FUSION, *target.splitting, *_SCHEDULING]
+    return [*simplification, marking, *target.lowering, _FUSION, *target.splitting, _MAPPING, *_SCHEDULING]
 
 
 def remaining_passes(module: Module, target: Target, calibration: Calibration | None = None) -> list[Pass]:

@@ -4,12 +4,13 @@ from collections import Counter, deque
 from dataclasses import replace
 from itertools import islice
 
+from alohac.ir.copies import copies_of
 from alohac.ir.graph import Graph, Node, Port, Value
 from alohac.ir.module import Module
 from alohac.ir.ops import Movement
-from alohac.ir.schedule import ARENA, Buffer, Place, Run, Schedule, Wait
+from alohac.ir.schedule import ARENA, LATE, Buffer, Place, Run, Schedule, Wait
 from alohac.ir.target import Kernel, Target
-from alohac.ir.verify import copies_are_in_place
+from alohac.ir.verify import is_view
 from alohac.passes.binding import bind_kernels
 
 _LOOKAHEAD = 24  # nodes among which work is sought, instead of waiting for a job
@@ -20,42 +21,53 @@ def schedule(module: Module, target: Target) -> Module:
     graph, candidates = bind_kernels(module.graph, target)
     places = _Placer(graph, {node: kernels[0] for node, kernels in candidates.items()}).places()
     steps = _Steps(places, target.runs_in_epochs)
-    left, issued = deque(graph.nodes), set[Node | None]([None])
-    while left:
-        ready = (node for node in islice(left, _LOOKAHEAD) if all(x.producer in issued for x in node.inputs))
-        node = next((node for node in ready if steps.starts_at_once(node, candidates[node])), left[0])
-        left.remove(node)
-        issued.add(node)
-        if not (
-            isinstance(node.op, Movement) and node.op.background is None and all(copies_are_in_place(node, places))
-        ):
-            steps.add(node, candidates[node])
-    return replace(module, graph=graph, schedule=Schedule(steps.finished(), places))
+    issued = set[Node | None]([None])
+    producers = {node: {value.producer for value in node.inputs} for node in graph.nodes}
+    for phase in range(3):
+        left = deque(node for node in graph.nodes if _phase(node) == phase)
+        while left:
+            ready = (node for node in islice(left, _LOOKAHEAD) if producers[node] <= issued)
+            node = next((node for node in ready if steps.starts_at_once(node, candidates[node])), left[0])
+            left.remove(node)
+            issued.add(node)
+            if not is_view(node, places):
+                steps.add(node, candidates[node])
+        steps.wait_for_all()
+    return replace(module, graph=graph, schedule=Schedule(tuple(steps.steps), places))
+
+
+def _phase(node: Node) -> int:
+    """Late steps come last. The copies that they read wait until the frame before has had its turn."""
+    return 2 if node.pin.late else int(node.pin.memory == LATE)
 
 
 class _Steps:
     def __init__(self, places: dict[Value, Place], in_epochs: bool) -> None:
         self._places = places
         self._in_epochs = in_epochs
-        self._steps: list[Run | Wait] = []
+        self.steps: list[Run | Wait] = []
         self._in_flight: deque[tuple[Run, Kernel]] = deque()
         self._queued = Counter[str]()
+        self._ended = 0  # jobs
+        self._last_writer: dict[Buffer, int] = {}  # counting jobs from 1
 
     def _wait(self, count: int) -> None:
         """For the oldest jobs."""
         for _ in range(len(self._in_flight) if count and self._in_epochs else count):
             run, kernel = self._in_flight.popleft()
+            self._ended += 1
             self._queued.subtract(kernel.cores(run.node))
-            self._steps.append(Wait(run))
+            self.steps.append(Wait(run))
 
     def _has_room(self, kernel: Kernel, node: Node) -> bool:
-        return not kernel.queue_depth or all(self._queued[core] < kernel.queue_depth for core in kernel.cores(node))
+        if self._queued[kernel.core] >= kernel.queue_depth:
+            return not kernel.queue_depth
+        return all(self._queued[core] < kernel.queue_depth for core in kernel.cores(node))
 
     def _jobs_before(self, node: Node) -> int:
         """How many of the oldest jobs must end before its operands are complete."""
         read = {self._places[value].buffer for value in node.inputs if value in self._places}
-        writes = [any(self._places[y].buffer in read for y in run.node.outputs) for run, _ in self._in_flight]
-        return max((number for number, is_needed in enumerate(writes, 1) if is_needed), default=0)
+        return max(0, max((self._last_writer.get(buffer, 0) for buffer in read), default=0) - self._ended)
 
     def starts_at_once(self, node: Node, kernels: list[Kernel]) -> bool:
         return not self._jobs_before(node) and any(self._has_room(kernel, node) for kernel in kernels)
@@ -67,14 +79,15 @@ class _Steps:
             self._wait(1)
         nbytes = kernel.scratch_bytes(node, node.rows)
         scratch = Buffer(nbytes, kernel.memory or ARENA) if nbytes else None
-        self._steps.append(run := Run(node, kernel.name, kernel.core, node.rows, scratch, kernel.queue_depth > 0))
+        self.steps.append(run := Run(node, kernel.name, kernel.core, node.rows, scratch, kernel.queue_depth > 0))
         if run.asynchronous:
             self._in_flight.append((run, kernel))
             self._queued.update(kernel.cores(node))
+            number = self._ended + len(self._in_flight)
+            self._last_writer.update({self._places[value].buffer: number for value in node.outputs})
 
-    def finished(self) -> tuple[Run | Wait, ...]:
+    def wait_for_all(self) -> None:
         self._wait(len(self._in_flight))
-        return tuple(self._steps)
 
 
 class _Placer:
@@ -93,6 +106,9 @@ class _Placer:
             for value in (*node.inputs, *node.outputs):
                 if kernel.memory and not value.is_constant:
                     self._memory.setdefault(value, kernel.memory)
+        for node in (node for node in kernels if node.pin.memory == LATE):
+            self._memory.setdefault(node.inputs[0], ARENA)
+            self._memory[node.output] = LATE
 
     def _root(self, value: Value) -> tuple[Value, int]:
         path, offset = [], 0
@@ -122,7 +138,7 @@ class _Placer:
             if not isinstance(node.op, Movement) or node.op.background is not None:
                 continue
             result, size = node.output, node.output.dtype.itemsize
-            for copy in node.op.copies(node.input_types, result.type):
+            for copy in copies_of(node):
                 source = node.inputs[copy.operand]
                 if source.is_constant or not copy.is_contiguous:
                     continue
@@ -136,8 +152,7 @@ class _Placer:
         for value in [port.value for port in self._graph.inputs] + results:
             root, offset = self._root(value)
             if root not in buffers:
-                buffers[root] = Buffer(
-                    root.type.nbytes, ARENA if root in self._ports else self._memory.get(root, ARENA)
-                )
+                memory = self._memory.get(root, ARENA)
+                buffers[root] = Buffer(root.type.nbytes, ARENA if memory in (_CALLERS, LATE) else memory)
             places[value] = Place(buffers[root], offset)
         return places

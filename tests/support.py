@@ -134,9 +134,14 @@ def check_exact(build, folder):
         assert_close(outputs, interpret(module, sample), tolerance=0)
 
 
+def on_accelerators(target):
+    """Options that keep the mapper from leaving a tiny network to a fast CPU."""
+    return {"cores": "dsp,gpu"} if target == "snapdragon" else {}
+
+
 def check_platform(model, folder, target, tolerance=0.01, variables=None, **options):
     """Every step of the C equals the interpreter, whose outputs are near onnxruntime's. Returns the steps."""
-    build, inputs = alohac.compile(model, target=target, **options), inputs_for(model)
+    build, inputs = alohac.compile(model, target=target, **on_accelerators(target) | options), inputs_for(model)
     build.save(folder)
     (folder / "source/model.onnx").unlink()
     with mock.patch.dict(os.environ, {"CFLAGS": SANITIZED} | (variables or {})):

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 from onnx_graph import OnnxGraph
-from support import calibrated, make
+from support import calibrated, make, on_accelerators
 
 import alohac
 
@@ -75,7 +75,8 @@ def passing_project(tmp_path_factory):
         g, folder = OnnxGraph(), tmp_path_factory.mktemp("project")
         x = g.Relu(g.conv(g.Relu(g.conv(g.input(1, 8, 8, 8), 8, 12, 3)), 12, 8, 3))
         model = g.model(g.dense(g.Flatten(x), 512, 6))
-        alohac.compile(model, target=name.split()[0], **({} if "float" in name else calibrated(model))).save(folder)
+        options = on_accelerators(target := name.split()[0]) | ({} if "float" in name else calibrated(model))
+        alohac.compile(model, target=target, **options).save(folder)
         assert "self-test passed" in make(folder, "CFLAGS=-O0", "check")
         return folder
 

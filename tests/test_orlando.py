@@ -18,10 +18,11 @@ def test_layers_are_split_and_chained_over_the_units_and_instantiated_once(tmp_p
     model = wide_then_narrow()
     steps = check_platform(model, tmp_path, "orlando", 0.002, **calibrated(model))
     cores = {step["core"] for step in steps}
-    assert {f"ca{n}" for n in range(8)} | {f"dsp{n}" for n in range(16)} <= cores
+    assert {f"dsp{n}" for n in range(16)} <= cores
     start, run = (tmp_path / "model.c").read_text().split("int model_run")
     assert start.count("InstantiateConv") == run.count("ExecuteConv") == sum(s["op"] == "fixed_conv" for s in steps)
-    assert "ORLANDO_CA(4) | ORLANDO_CA(5) | ORLANDO_CA(6) | ORLANDO_CA(7)" in start
+    assert all(f"ORLANDO_CA({n})" in "".join(re.findall(r"\.units = [^,]*", start)) for n in range(8))
+    assert "| ORLANDO_CA(7)" in start
     assert run.count("WaitEpoch") < len(steps) / 3
 
 
@@ -37,7 +38,7 @@ def test_tensors_go_to_the_banks_that_have_room_and_those_are_gated(tmp_path):
     assert build.manifest["arena_bytes"] > roomy["arena_bytes"] + 30_000
     build.save(tmp_path / "out")
     run = (tmp_path / "out/model.c").read_text().split("int model_run")[1]
-    for switch in ("PowerBank\\(16", "PowerUnits\\(ORLANDO_CA\\(7\\)"):
+    for switch in ("PowerBank\\(16", "PowerUnits\\(ORLANDO_CA\\(0\\)"):
         assert re.fullmatch("(truefalse){2,}", "".join(re.findall(rf"{switch}, (\w+)", run)))
     assert "self-test passed" in make(tmp_path / "out", "CFLAGS=-O0", "check")
 

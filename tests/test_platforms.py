@@ -2,12 +2,25 @@
 
 import os
 
+import numpy as np
 import pytest
 from models import random_cnn, small_cnn
 from onnx_graph import OnnxGraph
-from support import PLATFORMS, WARNINGS, calibrated, check_platform, edited_architecture, make, needs, on_cpu
+from support import (
+    PLATFORMS,
+    WARNINGS,
+    calibrated,
+    check_platform,
+    edited_architecture,
+    inputs_for,
+    make,
+    needs,
+    on_cpu,
+)
 
 import alohac
+from alohac.ir.interpreter import interpret
+from alohac.ir.text.parser import load_module
 
 SEEDS = range(int(os.environ.get("ALOHAC_TEST_SEEDS", "4")) // 2)
 TOLERANCES = {"snapdragon": 0.15, "selene": 0.3}  # of 8 bits; the others have 16
@@ -53,6 +66,24 @@ def test_random_networks_equal_the_interpreter_and_near_float(seed, target, tmp_
     model = random_cnn(seed + 20)
     options, tolerance = (calibrated(model), TOLERANCES.get(target, 0.02)) if seed % 2 else ({}, 0.02)
     check_platform(model, tmp_path, target, tolerance, **options)
+
+
+@pytest.mark.parametrize("target", ["neuraghe", "orlando", "arc-mli"])
+def test_an_image_or_a_row_does_not_depend_on_the_others_in_its_batch(target, tmp_path):
+    g = OnnxGraph()
+    model = g.model(g.conv(g.input(2, 3, 6, 6), 3, 4, 3), g.dense(g.input(3, 7), 7, 5))
+    check_platform(model, tmp_path, target)
+    module, inputs = load_module(tmp_path / "source/final.air"), inputs_for(model)
+    loud = [np.concatenate([10_000 * x[:1], x[1:]]) for x in inputs]
+    for usual, beside_loud in zip(interpret(module, inputs), interpret(module, loud), strict=True):
+        assert np.array_equal(usual[1:], beside_loud[1:])
+
+
+def test_an_output_can_be_read_by_an_accelerator_too(tmp_path):
+    g = OnnxGraph()
+    y = g.Sin(g.input(1, 64))
+    steps = check_platform(g.model(y, g.dense(y, 64, 64)), tmp_path, "snapdragon")
+    assert not on_cpu(steps)
 
 
 def test_the_summary_says_why_each_layer_stays_on_the_cpu():

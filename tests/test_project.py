@@ -8,7 +8,7 @@ import sys
 import pytest
 from models import random_cnn, small_cnn
 from onnx_graph import OnnxGraph
-from support import PLATFORMS, SANITIZED, STRICT, check_c, make, needs, needs_cpu, shell
+from support import PLATFORMS, SANITIZED, STRICT, check_c, make, needs, needs_cpu, on_accelerators, shell
 
 import alohac
 
@@ -39,7 +39,7 @@ def large_model():
 @pytest.mark.parametrize("target", ["c", "x86-avx2", "x86-avx512", *PLATFORMS])
 def test_builds_without_warnings(target, compiler, tmp_path):
     needs(compiler)
-    alohac.compile(small_cnn(), target=target).save(tmp_path)
+    alohac.compile(small_cnn(), target=target, **on_accelerators(target)).save(tmp_path)
     make(tmp_path, f"CC={compiler}", f"CFLAGS=-O2 {STRICT}", "libmodel.a", "obj/selftest", "obj/tracer")
     needs_cpu(target)
     assert "self-test passed" in shell(tmp_path / "obj/selftest")

@@ -82,7 +82,7 @@ def test_the_guard_judges_on_samples_that_calibration_never_saw():
     [
         (["--precision", "int8"], "--precision int8 needs samples"),
         (["--precision", "int3"], "--precision takes float32, int8"),
-        (["--io", "quantized"], "needs a quantized model"),
+        (["--io", "quantized"], "needs a layer in integers"),
         (["--export-qdq", "out.onnx"], "no quantized model to export"),
         (
             ["--calibrate", EXAMPLES / "digits_calib.npz", "--target", "neuraghe", "--precision", "q8"],
@@ -324,7 +324,7 @@ def test_a_dump_keeps_its_precision_and_refuses_another(tmp_path):
     for dump, options, message in (
         ("03-cse", {}, "needs samples"),
         ("08-quantize", {"precision": "float32"}, "--precision comes too late"),
-        ("13-plan-memory", {"io": "quantized"}, "--io comes too late"),
+        ("14-plan-memory", {"io": "quantized"}, "--io comes too late"),
     ):
         with pytest.raises(alohac.InputError, match=message):
             alohac.compile(tmp_path / f"ir/{dump}.air", **options)

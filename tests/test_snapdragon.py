@@ -26,7 +26,7 @@ def test_a_model_is_split_across_all_three_cores_or_pinned(tmp_path):
         return [step["core"] for step in steps if step["op"] in ("conv", "softmax")]
 
     assert layer_cores(check_platform(on_all_three(), tmp_path, "snapdragon", 0.07)) == ["gpu", "dsp", "cpu"]
-    for cores, expected in (("dsp", ["cpu", "dsp", "cpu"]), (["cpu", "gpu"], ["gpu", "cpu", "cpu"])):
+    for cores, expected in (("dsp", ["cpu", "dsp", "cpu"]), ("gpu", ["gpu", "cpu", "cpu"]), (None, ["cpu"] * 3)):
         build = alohac.compile(on_all_three(), target="hexagon", cores=cores)
         assert layer_cores(build.manifest["steps"]) == expected
         assert "stay on the CPU" in build.summary()

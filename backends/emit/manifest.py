@@ -11,11 +11,21 @@ from alohac.ir.graph import Node, Port
 from alohac.ir.ops import Gather, Linear, Map, Movement, Recurrent
 from alohac.ir.schedule import ARENA, Run
 from alohac.ir.types import is_narrow, narrowed
+from alohac.passes.mapping.estimate import Estimate
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
 
 Manifest: TypeAlias = dict[str, Any]
+
+_ESTIMATES = {
+    "latency_s": "latency",
+    "rate_hz": "rate",
+    "energy_j": "energy",
+    "power_w": "power",
+    "processors": "processors",
+    "memory_bytes": "memory",
+}
 
 
 def precision(node: Node) -> str:
@@ -85,7 +95,7 @@ def _step(run: Run, backend: Backend) -> dict[str, Any]:
     }
 
 
-def make_manifest(program: Program, backend: Backend) -> Manifest:
+def make_manifest(program: Program, backend: Backend, costs: Estimate) -> Manifest:
     unit = program.unit
     graph, schedule = unit.module.graph, unit.module.scheduled
     tools = None if backend.builds_natively else backend.toolchain
@@ -115,6 +125,7 @@ def make_manifest(program: Program, backend: Backend) -> Manifest:
         "weight_bytes": unit.constants.nbytes,
         "macs": graph.macs,
         "integer_macs": sum(node.macs for node in graph.nodes if is_narrow(node.inputs[0].dtype)),
+        "estimate": {key: costs.figures[name] for key, name in _ESTIMATES.items()} | {"basis": backend.estimate_basis},
         "steps": [_step(run, backend) for run in schedule.nodes.values()],
     }
 

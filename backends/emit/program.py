@@ -1,6 +1,5 @@
 """Walks a schedule, and lets each kernel emit its runs."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -11,6 +10,7 @@ from alohac.backends.emit.unit import Unit
 from alohac.ir.graph import Value
 from alohac.ir.module import Module
 from alohac.ir.schedule import Run, Schedule, Wait
+from alohac.passes.waits import implied_waits
 
 
 @dataclass(frozen=True)
@@ -40,34 +40,10 @@ def traced_parts(schedule: Schedule) -> list[tuple[Value, int]]:
     return [(value, count) for step in schedule.steps for value, _, count in _finished_by(step)]
 
 
-def _implied_waits(schedule: Schedule, backend: Backend) -> tuple[set[int], dict[int, Run]]:
-    """A queue runs in order, so a wait that is followed only by its own jobs can be put off.
-
-    Returns the times of those waits, and the job that must be waited for after all before the step at a time.
-    """
-    implied, caught_up = set[int](), dict[int, Run]()
-    put_off: list[Run] = []
-    queued = Counter[str]()
-    steps = schedule.steps
-    for time, step in enumerate(steps):
-        run = step if isinstance(step, Run) else step.run
-        depth = backend.kernel(run).queue_depth
-        if put_off and (run.core != put_off[-1].core or not depth or queued[run.core] + len(put_off) >= depth):
-            caught_up[time] = put_off[-1]
-            put_off = []
-        queued[run.core] += run.asynchronous if step is run else -1
-        if step is not run:
-            later = next((steps[t] for t in range(time, len(steps)) if isinstance(steps[t], Run)), None)
-            goes_on = depth > 1 and isinstance(later, Run) and later.core == run.core and later.asynchronous
-            implied.update([time] * goes_on)
-            put_off = [*put_off, run] if goes_on else []
-    return implied, caught_up
-
-
 def emit_program(name: str, module: Module, backend: Backend) -> Program:
     unit, steps = Unit(name, module, backend.alignment, backend.threads), []
     numbers = {node: number for number, node in enumerate(module.scheduled.nodes)}
-    (implied, caught_up), power = _implied_waits(module.scheduled, backend), plan_power(module, backend)
+    (implied, caught_up), power = implied_waits(module.scheduled, backend), plan_power(module, backend)
 
     def wait_for(run: Run) -> list[str]:
         lines = backend.kernel(run).emit_wait(run, unit)

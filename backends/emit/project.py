@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ from alohac.backends.emit.syntax import C_TYPES, number, quoted
 from alohac.ir.errors import InputError
 from alohac.ir.module import Module
 from alohac.ir.types import F32
+from alohac.passes.mapping.estimate import Estimate, overlap
+from alohac.passes.mapping.machine import Machine
+from alohac.passes.mapping.workload import Workload
 
 MAX_PORTS = 120  # C guarantees 127 parameters
 _STEPS_PER_FUNCTION = 200  # beyond which compilers slow down more than in proportion
@@ -31,6 +35,11 @@ unistd wchar"""
 class Project:
     files: dict[str, bytes]  # by path in the folder; without the manifest
     manifest: Manifest
+
+
+@dataclass(frozen=True)
+class NewProject(Project):
+    costs: Estimate
 
 
 def check_name(name: str) -> None:
@@ -67,7 +76,19 @@ def _ports(program: Program, pool: ConstantPool) -> list[dict[str, Any]]:
     return ports
 
 
-def make_project(name: str, module: Module, backend: Backend) -> Project:
+def _parts(program: Program, costs: Estimate) -> list[dict[str, Any]]:
+    """The functions that hold the steps. Where frames overlap, the last frame's late steps run between two stages."""
+    steps, runs = program.steps, program.unit.module.scheduled.runs
+    late = sum(run.node.pin.late for run in runs)
+    borders = 0, overlap(costs.workload, costs.timeline)[0], len(steps) - late, len(steps)
+    return [
+        {"stage": stage, "steps": steps[first : min(first + _STEPS_PER_FUNCTION, end)]}
+        for stage, (start, end) in zip(("start", "rest", "late"), pairwise(borders), strict=True)
+        for first in range(start, end, _STEPS_PER_FUNCTION)
+    ]
+
+
+def make_project(name: str, module: Module, backend: Backend) -> NewProject:
     graph = module.graph
     if len(graph.inputs) + len(graph.outputs) > MAX_PORTS:
         raise InputError(f"the model has more than {MAX_PORTS} inputs and outputs, which a C function cannot take")
@@ -75,8 +96,10 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
         if port.value.dtype not in C_TYPES:
             raise InputError(f"input {port.name!r} is {port.value.dtype}, for which C has no type")
     program = emit_program(name, module, backend)
-    unit, platform, steps = program.unit, program.platform, program.steps
-    manifest = make_manifest(program, backend)
+    unit, platform = program.unit, program.platform
+    manifest = make_manifest(
+        program, backend, costs := Estimate(Workload(module, backend), Machine(backend.architecture))
+    )
     check_limits(manifest, backend)
 
     golden = ConstantPool("golden", 8, _MAX_GOLDEN_SOURCE_BYTES)
@@ -86,6 +109,7 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
     golden_tables, golden_file = golden.definitions("GOLDEN_FILE")
     sources = [path.removeprefix("runtime/") for path in platform.emulator if path not in platform.files]
     runtime = runtime_c.with_includes(["alohac.h", *unit.headers, *platform.headers, *platform.runtime, *sources])
+    parts = _parts(program, costs)
     context = {
         "name": name,
         "NAME": name.upper(),
@@ -96,8 +120,10 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
         "toolchain": backend.toolchain,
         "builds_natively": backend.builds_natively,
         "ports": ports,
+        "outputs": ports[len(graph.inputs) :],
         "parameters": ", ".join(["void *arena", *(port["parameter"] for port in ports)]),
-        "parts": [steps[first : first + _STEPS_PER_FUNCTION] for first in range(0, len(steps), _STEPS_PER_FUNCTION)],
+        "parts": parts,
+        "frames": backend.frames_offset if backend.pending_outputs else None,
         "weights": weights,
         "blob": blob,
         "blob_pointer": backend.state_bytes,
@@ -122,4 +148,4 @@ def make_project(name: str, module: Module, backend: Backend) -> Project:
         )
         if data
     }
-    return Project(files, manifest)
+    return NewProject(files, manifest, costs)

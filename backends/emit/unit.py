@@ -16,8 +16,6 @@ from alohac.ir.module import Module
 from alohac.ir.schedule import ARENA, Buffer, Place, Run
 from alohac.ir.types import Array, DType, round_up
 
-_LEAST_SHARED_WORK = 30_000  # operations, below which waking a thread costs more than it saves
-
 
 @dataclass(frozen=True)
 class Definition:
@@ -147,8 +145,7 @@ class Function(Code):
         self.run = run
         self.node = run.node
         self._parameters: dict[str, tuple[str, str]] = {}
-        work = max(run.node.macs, run.node.output.type.size) * len(run.rows) // len(run.node.rows)
-        self._has_idle_threads = unit.threads > 1 and work >= _LEAST_SHARED_WORK and not run.scratch
+        self._has_idle_threads = unit.threads > 1 and run.is_for_threads
 
     @contextmanager
     def shared_loop(

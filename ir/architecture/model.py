@@ -1,15 +1,29 @@
 """The architecture description of ALOHA's deliverable D1.1, with named memories and engine parameters added."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
-from alohac.ir.architecture.units import Bytes, BytesPerSecond, Hertz, OperationsPerSecond, Volts, Watts
+from alohac.ir.architecture.units import (
+    Bytes,
+    BytesPerSecond,
+    Hertz,
+    Joules,
+    OperationsPerSecond,
+    Seconds,
+    Volts,
+    Watts,
+)
 from alohac.ir.errors import InputError
 
 MAX_COUNT = 64
+
+
+def group_of(name: str) -> str:
+    """Numbered cores, or memories, are a group."""
+    return name.rstrip("0123456789") or name
 
 
 class _Record(BaseModel):
@@ -57,7 +71,16 @@ class Core(_Record):
     operators: list[SupportedOperator] = []
     """What an accelerator may be given. A CPU runs every operator."""
     max_frequency: Hertz | None = None
+    instructions_per_cycle: float = Field(1, ge=0.01, le=10_000)
+    """That a processor sustains, for estimates."""
     max_power: Watts | None = None
+    """While it works at its fastest operating point."""
+    idle_power: Watts | None = None
+    """While it is switched on at that point, but has no work."""
+    dispatch_time: Seconds | None = None
+    """That the CPU takes to start a job here."""
+    wait_time: Seconds | None = None
+    """From the end of a job until a waiting CPU goes on."""
     gating_available: bool = False
     """Whether generated code may switch it off while it is idle."""
     operating_points: list[OperatingPoint] = []
@@ -78,7 +101,7 @@ class Core(_Record):
 
     def is_named(self, name: str) -> bool:
         """By its own name, or that of its numbered group."""
-        return name.lower() in (self.name.lower(), self.name.lower().rstrip("0123456789"))
+        return name.lower() in (self.name.lower(), group_of(self.name).lower())
 
     def copies(self) -> list[Self]:
         numbered = [{"name": f"{self.name}{i}", "id": self.id + i, "count": 1} for i in range(self.count)]
@@ -95,6 +118,9 @@ class Memory(_Record):
     """Stands for so many equal memories. Name, section and local_to each end in 0, 1 and so on."""
     size: Bytes
     bandwidth: BytesPerSecond | None = None
+    energy_per_byte: Joules | None = None
+    """Of a read or a write. Without this and a bandwidth, it counts as a part of the main memory."""
+    idle_power: Watts | None = None
     gating_available: bool = False
     """Whether generated code may switch it off, which loses all that it holds, while no tensor is in it."""
     local_to: str | None = None
@@ -134,6 +160,8 @@ class Architecture(_Record):
     kernel_memory_size: Bytes | None = None
     """The memory that the weights must fit."""
     to_mem_bandwidth: BytesPerSecond | None = None
+    """Of the main memory, which holds the arena and the weights."""
+    to_mem_energy_per_byte: Joules | None = None
     cores: list[Core] = Field(min_length=1)
     memories: list[Memory] = []
     connections: list[Connection] = []
@@ -172,6 +200,12 @@ class Architecture(_Record):
     @property
     def accelerators(self) -> list[Core]:
         return [core for core in self.cores if core.kind == "accelerator"]
+
+    def groups(self) -> dict[str, list[Core]]:
+        groups = defaultdict(list)
+        for core in self.cores:
+            groups[group_of(core.name)].append(core)
+        return dict(groups)
 
     def with_cores(self, names: Collection[str]) -> Self:
         """Only those, and a CPU for the rest of the work."""

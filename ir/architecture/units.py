@@ -33,6 +33,8 @@ _BYTES = _quantity(_units("B", _DECIMAL | _BINARY), "384 KiB", whole=True)
 _HERTZ = _quantity(_units("Hz", _DECIMAL), "800 MHz")
 _WATTS = _quantity(_units("W", {"u": 1e-6, "m": 1e-3, "": 1}), "1.5 W")
 _VOLTS = _quantity(_units("V", {"m": 1e-3, "": 1}), "0.9 V")
+_SECONDS = _quantity(_units("s", {"n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1}), "2 us")
+_JOULES = _quantity(_units("J", {"p": 1e-12, "n": 1e-9}), "5 pJ")
 _BANDWIDTH = _quantity(_units("B/s", _DECIMAL | _BINARY), "0.8 GB/s")
 _OPERATIONS = _quantity(_units("OPS", _DECIMAL), "160 GOPS")
 
@@ -40,5 +42,7 @@ Bytes = Annotated[int, *_BYTES]
 Hertz = Annotated[float, *_HERTZ]
 Watts = Annotated[float, *_WATTS]
 Volts = Annotated[float, *_VOLTS]
+Seconds = Annotated[float, *_SECONDS]
+Joules = Annotated[float, *_JOULES]
 BytesPerSecond = Annotated[float, *_BANDWIDTH]
 OperationsPerSecond = Annotated[float, *_OPERATIONS]

@@ -5,6 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Copy:
     source_offset: int = 0
     target_offset: int = 0
 
-    @property
+    @cached_property
     def is_contiguous(self) -> bool:
         axes = zip(self.shape, self.source_strides, self.target_strides, dense_strides(self.shape), strict=True)
         return all(size == 1 or source == target == dense for size, source, target, dense in axes)

@@ -19,7 +19,7 @@ from alohac.ir.documents import read_text
 from alohac.ir.errors import InputError, IRError, require
 from alohac.ir.expr import Call, Expr, Literal, Lookup, Operand
 from alohac.ir.formats import Format
-from alohac.ir.graph import Graph, Node, Port, Value, constant
+from alohac.ir.graph import Graph, Node, Pin, Port, Value, constant
 from alohac.ir.module import IMPORTED, Module
 from alohac.ir.op import OPERATORS, Op
 from alohac.ir.schedule import Buffer, Place, Run, Schedule, Wait
@@ -194,10 +194,10 @@ class _Reader:
         elements = _checked(tuple[bool | int | float, ...], _item(contents), "a constant")
         return constant(np.array(elements, tensor.dtype).reshape(tensor.shape))
 
-    def _node(self, results: Any, name: str, operands: Any, attributes: Any, label: Token) -> Node:
+    def _node(self, results: Any, name: str, operands: Any, attributes: Any, label: Token, pin: Any) -> Node:
         require(name in OPERATORS, f"there is no operator {name}; there are: {', '.join(sorted(OPERATORS))}")
         op: Op = _record(OPERATORS[name], attributes)
-        node = Node(op, [self._use(operand) for operand in operands.children], _item(label))
+        node = Node(op, [self._use(operand) for operand in operands.children], _item(label), _record(Pin, pin))
         require(len(node.outputs) == len(results.children), f"{name} has {len(node.outputs)} result(s)")
         for typed, value in zip(results.children, node.outputs, strict=True):
             self._define(typed, value)

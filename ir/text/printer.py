@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from alohac.ir.graph import Graph, Node, Port, Value
+from alohac.ir.graph import Graph, Node, Pin, Port, Value
 from alohac.ir.module import Module
 from alohac.ir.op import Op
 from alohac.ir.schedule import Buffer, Run, Schedule
@@ -25,7 +25,7 @@ def print_module(module: Module, weights: WeightStore) -> str:
     return "\n".join(lines) + "\n"
 
 
-def print_attributes(op: Op) -> str:
+def print_attributes(op: Op | Pin) -> str:
     """The attributes that differ from their defaults."""
     fields = sorted(dataclasses.fields(op), key=lambda field: field.kw_only is True)
     changed = {f.name: getattr(op, f.name) for f in fields if getattr(op, f.name) != f.default}
@@ -80,7 +80,8 @@ class _Printer:
     def _node(self, node: Node) -> str:
         operands = ", ".join(self._names[value] for value in node.inputs)
         results = ", ".join(self._define(value, node.op.name) for value in node.outputs)
-        parts = (f"{results} = {node.op.name}({operands})", print_attributes(node.op), json.dumps(node.label))
+        call = f"{results} = {node.op.name}({operands})"
+        parts = (call, print_attributes(node.op), json.dumps(node.label), print_attributes(node.pin))
         return " ".join(filter(None, parts))
 
     def graph(self, graph: Graph) -> Iterator[str]:

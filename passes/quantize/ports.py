@@ -62,5 +62,5 @@ def with_quantized_ports(graph: Graph) -> Graph:
             value = b.apply(Quantize.of(number_format), value, label=port.name)
         outputs[index] = Port(port.name, value, number_format or port.format, port.converted or bool(number_format))
     if not any(port.format for port in inputs + outputs):
-        raise InputError("--io quantized needs a quantized model; give one, or quantize this with --calibrate DATA")
+        raise InputError("--io quantized needs a layer in integers at an input or output; is --calibrate DATA missing?")
     return Graph(tuple(inputs), tuple(b.nodes), tuple(outputs))

@@ -26,6 +26,7 @@ _STRIDES = range(1, 17)
 
 class ArcMli(AcceleratedBackend):
     schemes = MappingProxyType({name: SCHEMES[name] for name in ("q16", "q8", "q8w16")})
+    estimate_basis = "Cycles are checked against published counts of the EM9D. The clock and the power are assumed."
 
     def __init__(self, name: str, architecture: Architecture, style: KernelStyle) -> None:
         xy = self.xy = Banks.of(architecture)

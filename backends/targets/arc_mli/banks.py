@@ -33,7 +33,10 @@ class Banks:
     def of(cls, architecture: Architecture) -> "Banks":
         if not any(map(architecture.memory, (XCCM, YCCM, DCCM))):
             return cls(False)
-        sizes, linked = memory_sizes(architecture, XCCM, YCCM, DCCM), architecture.linked_memories(read_only=False)
+        sizes, linked = (
+            memory_sizes(architecture, XCCM, YCCM, DCCM, linked=XCCM),
+            architecture.linked_memories(read_only=False),
+        )
         if min(sizes) < _LEAST_BYTES or {memory.name for memory in linked} & {XCCM, YCCM, DCCM} != {XCCM}:
             raise InputError(f"each XY memory needs {_LEAST_BYTES} bytes, and of the three only {XCCM} has a section")
         return cls(True, *sizes)

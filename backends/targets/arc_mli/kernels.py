@@ -1,5 +1,6 @@
 """Calls of MLI's kernels: direct where the operands lie in XY memory, and else through windows there."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,15 @@ from alohac.ir.types import I8, I16, Array, TensorType, round_up
 
 MAX_FIELD = 255  # of a configuration
 WEIGHT_WINDOW = "weight_window"
+
+_MACS_PER_CYCLE = 2
+# Fitted to Synopsys' measurements of its smaller CIFAR-10 network on an EM9D.
+_BORDER_CYCLES_PER_MAC, _CYCLES_PER_OUTPUT, _POOL_CYCLES_PER_TAP = 0.12, 13, 3.4
+
+
+def _share_without_padding(axis: Axis) -> float:
+    starts = range(-axis.before, axis.outputs * axis.stride - axis.before, axis.stride)
+    return sum(0 <= start <= axis.size - axis.span for start in starts) / axis.outputs
 
 
 def _tensor(name: str, address: str, tensor: TensorType, fraction: int) -> str:
@@ -113,6 +123,13 @@ class ConvKernel(MliKernel):
         }
         return first_broken(rules, "MLI")
 
+    def cycles(self, node: Node) -> float:
+        assert isinstance(node.op, FixedConv)
+        (x, weights, _), outputs = node.inputs, node.output.type.size
+        inside = math.prod(map(_share_without_padding, node.op.axes(x.shape, weights.shape)))
+        per_mac = 1 / _MACS_PER_CYCLE + _BORDER_CYCLES_PER_MAC * (1 - inside)
+        return outputs * (math.prod(weights.shape[1:]) * per_mac + _CYCLES_PER_OUTPUT)
+
     def emit(self, run: Run, unit: Unit) -> list[str]:
         op, (x, weights, bias), y = run.node.op, run.node.inputs, run.node.output
         assert isinstance(op, FixedConv)
@@ -167,6 +184,10 @@ class PoolKernel(MliKernel):
         fits = _fits_fields(axes) and axes[0].taps * axes[1].taps <= self.banks.longest_sum and not x.is_constant
         return None if fits else "its window does not suit MLI"
 
+    def cycles(self, node: Node) -> float:
+        assert isinstance(node.op, Pool)
+        return node.output.type.size * math.prod(node.op.taps) * _POOL_CYCLES_PER_TAP
+
     def emit(self, run: Run, unit: Unit) -> list[str]:
         op, x, y = run.node.op, run.node.inputs[0], run.node.output
         assert isinstance(op, Pool)
@@ -210,6 +231,10 @@ class CellKernel(MliKernel):
         tables = node.inputs[1:3]
         fit = all(t.is_constant for t in tables) and sum(t.type.nbytes for t in tables) <= self.banks.weight_window
         return None if fit and self._steps(node) > 0 else "MLI needs constant weights and states that fit XY memory"
+
+    def cycles(self, node: Node) -> float:
+        gates = node.inputs[0].shape[0] * node.inputs[2].type.size
+        return node.macs / _MACS_PER_CYCLE + 2 * gates * _CYCLES_PER_OUTPUT  # a sum and an activation each
 
     def emit(self, run: Run, unit: Unit) -> list[str]:
         node, op, (x, weights, bias, *states) = run.node, run.node.op, run.node.inputs

@@ -6,3 +6,7 @@ cores:
   - name: cpu
     id: 0
     kind: cpu
+    # For estimates. These are assumed: put in those of your chip.
+    max_frequency: 100 MHz
+    instructions_per_cycle: 0.7
+    max_power: 30 mW

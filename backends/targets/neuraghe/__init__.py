@@ -28,6 +28,7 @@ _CLOCK_REGISTERS = "state->soc->ps7_slcr_addr"
 
 class Neuraghe(AcceleratedBackend):
     schemes = MappingProxyType({"q16": SCHEMES["q16"]})
+    estimate_basis = "Fitted to the published rate of ResNet-18; that of VGG-16 it misses widely. Power is assumed."
 
     def __init__(self, name: str, architecture: Architecture, style: KernelStyle) -> None:
         super().__init__(name, architecture, NEON, style, replace(CORTEX_A9, openmp=True))

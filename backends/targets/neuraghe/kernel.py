@@ -1,5 +1,7 @@
 """The kernel that queues a job on the engine."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from alohac.backends.emit.code import INDENT, braced
@@ -13,6 +15,7 @@ from alohac.ir.ops import ShiftConv
 from alohac.ir.schedule import Run
 from alohac.ir.types import I16, Ints
 
+_SHORTEST_PASS = 620  # cycles; fitted to the published rate of ResNet-18
 _METHODS = {"subsample": "NEU_POOL_SUBSAMPLE", "max": "NEU_POOL_MAX", "mean": "NEU_POOL_AVERAGE"}
 
 
@@ -55,11 +58,27 @@ class EngineKernel(Kernel):
         }
         return first_broken(rules, "the engine")
 
+    def _interleaved(self, node: Node) -> int:
+        assert isinstance(node.op, ShiftConv)
+        (outputs, taps, _, _), width = node.inputs[1].shape, node.inputs[0].shape[3]
+        return min(outputs // self.engine.rows, self.engine.interleaved_groups(taps, node.op.stride, width))
+
+    def cycles(self, node: Node) -> float:
+        """A pass takes two pixels a cycle, and the soft core prepares the next one meanwhile."""
+        (outputs, taps, _, inputs), pixels = node.inputs[1].shape, math.prod(node.inputs[0].shape[2:])
+        passes = outputs // self.engine.rows * (inputs // self.engine.inputs_per_pass(taps))
+        return passes * max(pixels / 2, _SHORTEST_PASS)
+
+    def bytes_read(self, node: Node) -> Sequence[float]:
+        """Each set of interleaved outputs reads the input anew."""
+        x, *tables = super().bytes_read(node)
+        return x * math.ceil(node.inputs[1].shape[0] / (self.engine.rows * self._interleaved(node))), *tables
+
     def emit(self, run: Run, unit: Unit) -> list[str]:
         op, (x, weights, bias), y = run.node.op, run.node.inputs, run.node.output
         assert isinstance(op, ShiftConv)
         outputs, taps, _, inputs = weights.shape
-        maxog = min(outputs // self.engine.rows, self.engine.interleaved_groups(taps, op.stride, x.shape[3]))
+        maxog = self._interleaved(run.node)
         packed = self.engine.packed(weights.array, bias.array, maxog)
         offset = unit.stage(DDR, packed, f"engine weights of {quoted(run.node.label)}") // I16.itemsize
         job = _job(run, unit)

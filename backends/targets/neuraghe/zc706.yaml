@@ -1,10 +1,13 @@
 # NEURAghe on a Zynq ZC706: two Cortex-A9 cores and a 4x4 convolution engine.
+# Assumed: the instructions per cycle, the time to start a job, and each core's power.
 format: 1
 name: NEURAghe ZC706
 version: "1.9"
 peak_performance: 169 GOPS
 peak_power: 10 W
 global_memory_size: 768 MiB
+to_mem_bandwidth: 4 GB/s
+to_mem_energy_per_byte: 100 pJ
 cores:
   - name: arm
     id: 0
@@ -13,11 +16,17 @@ cores:
     local_memory_size: 32 KiB
     cache_size: 512 KiB
     max_frequency: 800 MHz
+    instructions_per_cycle: 0.8
+    max_power: 1 W
+    idle_power: 0.4 W
   - name: engine
     id: 2
     kind: accelerator
     local_memory_size: 1280 KiB
     max_frequency: 140 MHz
+    max_power: 7 W
+    idle_power: 2.5 W
+    dispatch_time: 10 us
     gating_available: true # its clock
     operators:
       - name: conv

@@ -1,9 +1,12 @@
 # NEURAghe on a Zedboard: two Cortex-A9 cores and a 2x2 convolution engine.
 # The engine's clock and the sizes of its memories are assumed.
+# Assumed: the instructions per cycle, the time to start a job, and each core's power.
 format: 1
 name: NEURAghe Zedboard
 version: "1.9"
 global_memory_size: 384 MiB
+to_mem_bandwidth: 4 GB/s
+to_mem_energy_per_byte: 100 pJ
 cores:
   - name: arm
     id: 0
@@ -12,11 +15,17 @@ cores:
     local_memory_size: 32 KiB
     cache_size: 512 KiB
     max_frequency: 667 MHz
+    instructions_per_cycle: 0.8
+    max_power: 1 W
+    idle_power: 0.4 W
   - name: engine
     id: 2
     kind: accelerator
     local_memory_size: 512 KiB
     max_frequency: 80 MHz
+    max_power: 1.5 W
+    idle_power: 0.5 W
+    dispatch_time: 10 us
     gating_available: true # its clock
     operators:
       - name: conv

@@ -1,7 +1,6 @@
 """ST's Orlando: an ARM host, eight convolution accelerators and sixteen DSPs around banks of SRAM."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 
@@ -14,12 +13,10 @@ from alohac.backends.kernels.cpu import cpu_kernels
 from alohac.backends.kernels.isa import SCALAR
 from alohac.backends.targets.orlando.chip import Chip, group_name, unit_name
 from alohac.backends.targets.orlando.kernels import INSTANCES, TASKS, ConvKernel, TaskKernel
-from alohac.backends.targets.orlando.splitting import split_among_units
 from alohac.backends.toolchain import Toolchain
 from alohac.ir.architecture import Architecture, Core, Memory
 from alohac.ir.schedule import Run
 from alohac.passes.offload.merge import planar_layout
-from alohac.passes.pipeline import graph_pass
 from alohac.passes.quantize.scheme import SCHEMES
 
 _HOST = Toolchain("arm-none-eabi-", "-mcpu=cortex-m4 -mthumb", "", {}, "arm-none-eabi")
@@ -48,7 +45,6 @@ class Orlando(AcceleratedBackend):
         ]
         self.offer(chip.engine.limits)
         self.lowering = [self.offloading(chip.engine.offload), *self.lowering, planar_layout(lambda node: True)]
-        self.splitting = [graph_pass("split", "divide large nodes among the units", partial(split_among_units, chip))]
 
     def why_on_cpu(self, run: Run) -> str | None:
         return None if self.is_accelerated(run) else super().why_on_cpu(run)
@@ -110,6 +106,7 @@ class Orlando(AcceleratedBackend):
             declarations=tasks,
             init=[
                 first_id,
+                "*first_id = ~0u; /* which no model has, if it must be closed early */",
                 *if_emulated(banks),
                 f"if (!AllocateKernels({len(instances)}, first_id)) return 1;",
                 *(line for instance in instances for line in instance),

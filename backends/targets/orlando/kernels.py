@@ -1,5 +1,6 @@
 """Jobs for Orlando's units: convolutions that are instantiated once, and the generator's functions as DSP tasks."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,13 +18,15 @@ from alohac.ir.graph import Node
 from alohac.ir.op import Op
 from alohac.ir.ops import FixedConv
 from alohac.ir.schedule import ARENA, Run
-from alohac.ir.types import I16, U8, Array
+from alohac.ir.types import I16, U8, Array, round_up
 
 INSTANCES, TASKS = "instances", "tasks"  # what the kernels collect
 _EPOCHS, _STARTED = "epochs", "started"
+_ACCELERATOR_MACS_PER_CYCLE, _DSP_MACS_PER_CYCLE = 36, 2
+_SAMPLED_WEIGHTS = 1024
 
 
-def is_for_a_dsp(node: Node) -> bool:
+def _is_for_a_dsp(node: Node) -> bool:
     """The accelerators have no depthwise mode, and gain nothing where each weight is used once."""
     return isinstance(node.op, FixedConv) and (node.op.groups > 1 or node.output.shape[2:] == (1, 1))
 
@@ -60,6 +63,7 @@ class ConvKernel(Kernel):
     name = "orlando_conv"
     memory = ARENA
     queue_depth = 1
+    parallel_outputs = 4  # of an accelerator
     chip: Chip
     units: Sequence[Core]  # its own, and those that it may be chained with
 
@@ -89,9 +93,25 @@ class ConvKernel(Kernel):
             or (on_dsp and op.groups == x.shape[1] == weights.shape[0]),
             f"at most {chip.taps} taps and {chip.line} columns": on_dsp
             or (x.shape[3] <= chip.line and all(max(axis.taps, axis.stride) <= chip.taps for axis in axes)),
-            "a layer of its kind": is_for_a_dsp(node) == on_dsp or not (chip.dsps and chip.accelerators),
+            "a layer of its kind": on_dsp or not (chip.dsps and _is_for_a_dsp(node)),
         }
         return first_broken(rules, "the unit")
+
+    def cycles(self, node: Node) -> float:
+        """The longest stage of a chain sets its pace."""
+        assert isinstance(node.op, FixedConv)
+        (outputs, height, width, inputs), pixels = node.inputs[1].shape, math.prod(node.output.shape[2:])
+        if self.units[0] in self.chip.dsps:
+            return outputs * inputs * height * width * pixels / _DSP_MACS_PER_CYCLE
+        kernels = round_up(outputs, self.parallel_outputs) * math.ceil(inputs / node.op.stages)
+        return kernels * height * width * pixels / _ACCELERATOR_MACS_PER_CYCLE
+
+    def bytes_read(self, node: Node) -> Sequence[float]:
+        """A sample tells well enough whether the weights will have a codebook."""
+        x, weights, bias = node.inputs
+        sample = weights.array.flat[:_SAMPLED_WEIGHTS]
+        is_coded = len(np.unique(sample)) <= min(256, len(sample) // 4)
+        return x.type.nbytes, weights.type.size if is_coded else weights.type.nbytes, bias.type.nbytes
 
     def weight_bits(self, node: Node) -> int:
         return _compressed(node.inputs[1].array)[1]

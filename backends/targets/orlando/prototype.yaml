@@ -1,20 +1,36 @@
-# ST's Orlando prototype. D4.1 gives its units, memories and top speed. The external memory, the line buffer, the
-# length of a chain and the lower operating point are assumed. alohac may use and switch off each bank whole.
+# ST's Orlando prototype. D4.1 gives its units, memories, top speed and range of voltages, and 41 mW for the whole chip
+# at the lowest. The rest is assumed: the external memory, the line buffer, the length of a chain, the other operating
+# points, all times and bandwidths, and each part's share of the power. alohac may use and switch off each bank whole.
 format: 1
 name: Orlando
 peak_performance: 751 GOPS
 global_memory_size: 512 MiB # external
 kernel_memory_size: 512 MiB # external
+to_mem_bandwidth: 3.2 GB/s
+to_mem_energy_per_byte: 40 pJ
 cores:
-  - {name: arm, id: 0, kind: cpu, local_memory_size: 128 KiB}
+  - name: arm
+    id: 0
+    kind: cpu
+    local_memory_size: 128 KiB
+    max_frequency: 400 MHz
+    instructions_per_cycle: 0.7
+    max_power: 12 mW
+    idle_power: 2 mW
   - name: ca
     id: 1
     count: 8
     kind: accelerator
-    max_frequency: 1175 MHz # lower it to choose the slower point
+    max_frequency: 1175 MHz # lower it to choose a slower point
+    max_power: 70 mW
+    idle_power: 10 mW
+    dispatch_time: 0.1 us
+    wait_time: 0.5 us
     gating_available: true
     operating_points: &points
       - {frequency: 1175 MHz, voltage: 1.1 V}
+      - {frequency: 800 MHz, voltage: 0.9 V}
+      - {frequency: 400 MHz, voltage: 0.7 V}
       - {frequency: 200 MHz, voltage: 575 mV}
     operators:
       - name: conv
@@ -31,8 +47,19 @@ cores:
     kind: accelerator
     local_memory_size: 64 KiB
     max_frequency: 1175 MHz
+    max_power: 12 mW
+    idle_power: 2 mW
+    dispatch_time: 0.2 us
+    wait_time: 0.5 us
     gating_available: true
     operating_points: *points
 memories:
-  - {name: local, count: 16, size: 64 KiB, section: .dsp, local_to: dsp}
-  - {name: sram, count: 4, size: 1 MiB, section: .sram, gating_available: true}
+  - {name: local, count: 16, size: 64 KiB, section: .dsp, local_to: dsp, bandwidth: 18.8 GB/s, energy_per_byte: 0.5 pJ}
+  - name: sram
+    count: 4
+    size: 1 MiB
+    section: .sram
+    bandwidth: 18.8 GB/s
+    energy_per_byte: 2 pJ
+    idle_power: 2 mW
+    gating_available: true

@@ -7,3 +7,7 @@ cores:
     id: 0
     kind: cpu
     cache_size: 256 KiB
+    # For estimates. These are assumed: put in those of your chip.
+    max_frequency: 1 GHz
+    instructions_per_cycle: 1
+    max_power: 500 mW

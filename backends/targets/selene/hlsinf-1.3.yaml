@@ -1,13 +1,19 @@
-# SELENE with HLSinf's configuration 1.3, in float32. The sizes of the memories are assumed.
+# SELENE with HLSinf's configuration 1.3, in float32.
+# The sizes of the memories, the powers and the time to start a job are assumed.
 format: 1
 name: SELENE with HLSinf 1.3
 global_memory_size: 1 GiB
+to_mem_bandwidth: 1.6 GB/s # 128 bits at 100 MHz
+to_mem_energy_per_byte: 100 pJ
 cores:
-  - {name: noelv, id: 0, kind: cpu, max_frequency: 100 MHz}
+  - {name: noelv, id: 0, kind: cpu, max_frequency: 100 MHz, max_power: 1 W, idle_power: 0.6 W}
   - name: hlsinf
     id: 1
     kind: accelerator
     max_frequency: 100 MHz
+    max_power: 2 W
+    idle_power: 0.8 W
+    dispatch_time: 10 us
     operators:
       - name: conv
         modes: [{activation_width: 32, data_width: 32}]

@@ -1,5 +1,7 @@
 """The kernel that runs a layer on HLSinf."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from alohac.backends.emit.code import braced, indented
@@ -46,6 +48,14 @@ class EngineKernel(Kernel):
             "not both an addend and upsampling": not (op.add and op.upsample),
         }
         return first_broken(rules, "HLSinf")
+
+    def cycles(self, node: Node) -> float:
+        """One for each pixel, block of inputs and block of outputs."""
+        return math.prod(node.inputs[0].shape[:3]) * node.output.shape[0]
+
+    def bytes_read(self, node: Node) -> Sequence[float]:
+        x, *others = super().bytes_read(node)
+        return x * node.output.shape[0], *others
 
     def _packed(self, weights: Array) -> Array:
         """As [block of outputs][block of inputs][output][input][tap]."""
@@ -114,7 +124,7 @@ class EngineKernel(Kernel):
             "static const selene_layer layer = {",
             *indented(fields),
             "};",
-            "if (selene_run(state, &layer)) return 1;",
+            "if (selene_start_layer(state, &layer)) return 1;",
         ]
         return braced(body)
 

@@ -59,15 +59,12 @@ class Snapdragon(AcceleratedBackend):
             inner += [
                 RecurrentKernel(core, hvx, _DSP_CACHE_BYTES),
                 ReduceKernel(core, hvx),
-                CopyKernel(core),
-                GatherKernel(core),
+                CopyKernel(core, hvx),
+                GatherKernel(core, hvx),
             ]
-            devices += [HexagonKernel(core, kernel, len(cores) == 1) for kernel in inner]
+            devices += [HexagonKernel(core, kernel) for kernel in inner]
         for core in (core.name for core in gpus):
-            devices += [
-                AdrenoKernel(core, kernel, len(cores) == 1)
-                for kernel in _tiled_kernels(core, opencl, _NO_CACHE_BLOCKING)
-            ]
+            devices += [AdrenoKernel(core, kernel) for kernel in _tiled_kernels(core, opencl, _NO_CACHE_BLOCKING)]
         self._devices = devices
         self.kernels[:0] = devices
 
@@ -77,7 +74,7 @@ class Snapdragon(AcceleratedBackend):
             return None
         kernels = [kernel for kernel in self._devices if kernel.handles(node.op)]
         if any(kernel.refusal(node) is None for kernel in kernels):
-            return "it is too small to be worth a call to another core"
+            return "the mapping leaves it there, where it is faster or where it was put"
         # The last kernel of a device is its most general one.
         reasons = {kernel.core: kernel.refusal(node) for kernel in kernels}
         return "; ".join(filter(None, reasons.values())) or (

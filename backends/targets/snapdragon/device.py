@@ -10,10 +10,8 @@ from alohac.backends.kernel import RemoteKernel
 from alohac.backends.kernels.dialects import Vectors
 from alohac.ir.expr import X
 from alohac.ir.graph import Node
-from alohac.ir.ops import Conv, Linear, Map
+from alohac.ir.ops import Linear, Map
 from alohac.ir.types import Array, DType, round_up
-
-_LEAST_MACS = 50_000  # of a layer that reads each weight only a few times
 
 
 class DeviceUnit(Unit):
@@ -44,10 +42,6 @@ class DeviceUnit(Unit):
 @dataclass(frozen=True)
 class DeviceKernel(RemoteKernel):
     memory: ClassVar[str]
-    is_pinned: bool  # whether it is the only accelerator, and so takes even small layers
-
-    def is_worth_moving(self, node: Node) -> bool:
-        return node.macs >= (1 if self.is_pinned or isinstance(node.op, Conv) else _LEAST_MACS)
 
     @abstractmethod
     def type_refusal(self, dtypes: set[DType]) -> str | None: ...

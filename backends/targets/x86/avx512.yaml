@@ -7,3 +7,7 @@ cores:
     kind: cpu
     local_memory_size: 32 KiB
     cache_size: 1 MiB
+    # For estimates. These are assumed: put in those of your chip.
+    max_frequency: 3 GHz
+    instructions_per_cycle: 3
+    max_power: 10 W

@@ -5,7 +5,7 @@
 #include "mli_banks.h"
 #include "ref_planes.h"
 
-emulation_counters mli_counters; /* cycles are those of the dual multiplier, which stalls on operands in one bank */
+emulation_counters mli_counters; /* the dual multiplier stalls on operands in one bank */
 static emulation_range banks[MLI_BANKS];
 
 typedef struct {
@@ -75,10 +75,19 @@ static mli_status check_layer(arithmetic a, const mli_tensor *in, const mli_tens
     return MLI_STATUS_OK;
 }
 
-static void count(uint64_t macs, const mli_tensor *in, const mli_tensor *weights) {
+/* What Synopsys' published cycles suggest that its loops add to the multiplier's own. */
+enum { CYCLES_PER_SUM = 13, BORDER_PERCENT = 12, POOL_CYCLES_PER_TEN_TAPS = 34 };
+
+static void count(uint64_t macs, uint64_t border_macs, uint64_t sums, const mli_tensor *in, const mli_tensor *weights) {
     mli_counters.jobs++;
     mli_counters.macs += macs;
     mli_counters.cycles += MLI_HAS_XY && bank_of(in) == bank_of(weights) ? macs : macs / 2;
+    mli_counters.cycles += sums * CYCLES_PER_SUM + border_macs * BORDER_PERCENT / 100;
+}
+
+static bool meets_padding(ref_axis axis, int output) {
+    const int first = output * axis.stride - axis.before;
+    return first < 0 || first + axis.taps > axis.size;
 }
 
 static mli_status window_axes(const mli_tensor *in, const mli_pool_cfg *w, int side, int padding, ref_axis axes[2]) {
@@ -112,7 +121,11 @@ static mli_status multiply(arithmetic a, const ref_axis axes[2], int inputs, int
         shift,        a.sum_bits,     REF_HALF_EVEN,  relu ? 0 : -high - 1,   high};
     const char *problem = ref_fixed_convolve(&layer, in->data, weights->data, bias->data, out->data);
     REQUIRE(!problem, INCOMPATEBLE_TENSORS, problem);
-    count(elements(weights) * ref_fixed_pixels(&layer), in, weights);
+    const uint64_t pixels = ref_fixed_pixels(&layer);
+    uint64_t border = 0;
+    for (int at = 0; at < (int)pixels; at++)
+        border += meets_padding(axes[0], at / axes[1].outputs) || meets_padding(axes[1], at % axes[1].outputs);
+    count(elements(weights) * pixels, elements(weights) * border, weights->shape[0] * pixels, in, weights);
     return MLI_STATUS_OK;
 }
 
@@ -162,6 +175,7 @@ static mli_status pool(arithmetic a, int side, int padding, const mli_tensor *in
     out->el_params = in->el_params;
     ref_max_planes(axes[0], axes[1], (int)in->shape[0], a.data_bytes, INT32_MIN, in->data, out->data);
     mli_counters.jobs++;
+    mli_counters.cycles += elements(out) * (size_t)(axes[0].taps * axes[1].taps) * POOL_CYCLES_PER_TEN_TAPS / 10;
     return MLI_STATUS_OK;
 }
 
@@ -238,7 +252,7 @@ static mli_status recur(arithmetic a, MLI_CELL_INPUTS, mli_tensor *cell, mli_ten
         }
         state = next;
     }
-    count(elements(weights) * steps, in, weights);
+    count(elements(weights) * steps, 0, 2 * elements(bias) * steps, in, weights);
     return MLI_STATUS_OK;
 }
 

@@ -24,7 +24,9 @@ typedef struct {
     DATA *weights;
 } emulated_soc;
 
-emulation_counters neudnn_counters; /* cycles are the multipliers' passes alone: no transfers or set-up */
+#define SETUP_CYCLES 620 /* of the next pass, as the published rate of ResNet-18 suggests */
+
+emulation_counters neudnn_counters; /* cycles are those of the passes alone: no transfers */
 static emulation_heap ddr = {NEU_DDR_BYTES, NULL};
 static const char *clock_fault; /* why the engine cannot run */
 static bool has_wrong_divisors;
@@ -217,7 +219,8 @@ static void count(const job *j, const DATA *kernels) {
     const size_t depth = j->conv.pin * j->conv.kern_s[2] * j->conv.kern_s[3];
     neudnn_counters.jobs++;
     neudnn_counters.macs += emulation_used_weights(kernels, j->conv.pout, depth, sizeof(DATA)) * computed_pixels(j);
-    neudnn_counters.cycles += (uint64_t)groups * input_groups(j) * j->height * j->width / 2; /* two pixels a cycle */
+    const uint64_t streaming = j->height * j->width / 2; /* two pixels a cycle */
+    neudnn_counters.cycles += groups * input_groups(j) * (streaming > SETUP_CYCLES ? streaming : SETUP_CYCLES);
     neudnn_counters.bytes_moved += sets * input_of(j).bytes + weights_of(j).bytes + output_of(j).bytes;
 }
 

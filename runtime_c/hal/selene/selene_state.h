@@ -48,7 +48,7 @@ static inline int selene_launch(selene_state *state, const int32_t arguments[], 
 }
 
 /* One run for each band of rows that the engine holds, and for each stretch of output blocks with one shift. */
-static inline int selene_run(selene_state *state, const selene_layer *layer) {
+static inline int selene_start_layer(selene_state *state, const selene_layer *layer) {
     const int32_t *whole = layer->arguments;
     const int height = whole[HLSINF_H_IN], stride = whole[HLSINF_SH], blocks = whole[HLSINF_O] / HLSINF_CPO;
     const int pool = whole[HLSINF_ENABLE_MAXPOOLING] || whole[HLSINF_ENABLE_AVGPOOLING] ? 2 : 1,

@@ -1,0 +1,124 @@
+"""The two halves of a compile: up to the mapper, which a search does once, and from there to a project."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from alohac import flash, folder
+from alohac.backends.backend import Backend
+from alohac.backends.emit.project import NewProject, make_project
+from alohac.build import Build
+from alohac.data import Input, load_data
+from alohac.ir import text
+from alohac.ir.graph import Graph
+from alohac.ir.module import Module
+from alohac.ir.target import Pass
+from alohac.ir.text import weights
+from alohac.ir.text.printer import print_module
+from alohac.ir.verify import verify
+from alohac.passes.pipeline import EARLY_STAGES, MAP, QUANTIZE, pipeline, remaining_passes, run_passes
+from alohac.passes.quantize.calibrate import Calibration
+from alohac.passes.quantize.marks import is_quantized
+from alohac.progress import progress_bars
+from alohac.report import Point, render_report
+from alohac.request import Request
+from alohac.settings import backend_of, calibrated_precision, with_options
+from alohac.sources import load_source
+
+REPORT = "report.html"
+
+
+class _TextFolder:
+    """IR texts that share one file of weights."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._weights = weights.WeightStore()
+        self._texts: dict[str, bytes] = {}
+
+    def add(self, name: str, module: Module) -> None:
+        self._texts[name] = print_module(module, self._weights).encode()
+
+    def files(self) -> dict[str, bytes]:
+        files = self._texts | {weights.FILE_NAME: self._weights.to_bytes()} if self._texts else {}
+        return {f"{self._path}/{name}": contents for name, contents in files.items()}
+
+
+@dataclass
+class Compilation:
+    """A module on its way through the passes, with what its project will need of the earlier ones."""
+
+    request: Request
+    module: Module
+    original: bytes | None
+    marked: Graph | None = None
+    calibration: Calibration | None = None
+    dumps: _TextFolder = field(default_factory=lambda: _TextFolder("ir"))
+
+    def dump(self, stage: str, backend: Backend) -> None:
+        if self.request.dump_ir:
+            stages = ["import", *(step.name for step in pipeline(backend))]
+            self.dumps.add(f"{stages.index(stage):02}-{stage}{text.SUFFIX}", self.module)
+
+    def run(self, passes: Sequence[Pass], backend: Backend) -> None:
+        for step, module in run_passes(self.module, passes, backend):
+            self.module = module
+            if step.name == QUANTIZE and is_quantized(module.graph):
+                self.marked = module.graph
+            self.dump(step.name, backend)
+
+    def with_options(self, **options: str) -> "Compilation":
+        """For options that only the mapper and later passes read."""
+        return replace(self, module=replace(self.module, options=self.module.options | options))
+
+
+def lower(request: Request) -> Compilation:
+    source, has_data = load_source(request.model, request.shape), request.calibrate is not None
+    job = Compilation(request, with_options(source.module, request.options, restart=has_data), source.onnx_bytes)
+    is_early = source.module.stage in EARLY_STAGES or has_data or "precision" in request.options
+    del source  # so that each pass can free the weights that it replaces
+    backend = backend_of(job.module)
+    verify(job.module, backend)
+    precision = job.module.options.get("precision") if is_early else None
+    wanted = calibrated_precision(backend, precision, has_data, request.max_loss)
+    job.marked = job.module.graph if is_quantized(job.module.graph) else None
+    job.dump(job.module.stage, backend)
+    with progress_bars(wanted is not None) as progress:
+        if wanted and request.calibrate is not None:
+            samples = load_data(request.calibrate, list(map(Input.of, job.module.graph.inputs)))
+            job.calibration = Calibration(samples, wanted, backend.schemes[wanted], request.max_loss, progress)
+        passes = remaining_passes(job.module, backend, job.calibration)
+        names = [step.name for step in passes]
+        job.run(passes[: names.index(MAP) if MAP in names else 0], backend)
+    return job
+
+
+def _within_flash_limit(module: Module, backend: Backend) -> tuple[Module, NewProject]:
+    """If the fastest kernels are too large, the same graph is scheduled again for the smallest."""
+    project, limit = make_project(module.options["name"], module, backend), int(module.options.get("flash_limit", 0))
+    if not limit or (nbytes := flash.flash_bytes(project)) <= limit:
+        return module, project
+    if "kernels" in module.options:
+        raise flash.too_large(project, nbytes, limit)
+    module = replace(module, schedule=None, options=module.options | {"kernels": "compact"})
+    backend = backend_of(module)
+    *_, (_, module) = run_passes(module, remaining_passes(module, backend), backend)
+    return _within_flash_limit(module, backend)
+
+
+def emit(job: Compilation) -> NewProject:
+    """Without its report."""
+    backend = backend_of(job.module)
+    job.run(remaining_passes(job.module, backend), backend)
+    job.module, project = _within_flash_limit(job.module, backend)
+    kept = _TextFolder(folder.SOURCE)
+    kept.add(folder.FINAL_IR, job.module)
+    files = project.files | job.dumps.files() | kept.files()
+    if job.original:
+        files[f"{folder.SOURCE}/{folder.ORIGINAL}"] = job.original
+    manifest = project.manifest | ({"quantization": job.calibration.report} if job.calibration else {})
+    return replace(project, files=files, manifest=manifest)
+
+
+def finish(job: Compilation, project: NewProject, points: Sequence[Point] = ()) -> Build:
+    report = render_report(project.manifest, job.module, project.costs.timeline, points)
+    return Build(replace(project, files=project.files | {REPORT: report.encode()}), job.marked, job.request.files)
