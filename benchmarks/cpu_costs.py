@@ -20,6 +20,8 @@ from alohac.sources import load_source
 
 # `c@TARGET` is the portable target on that target's processor, and `hvx` the Snapdragon's DSP.
 FITTED = ["cortex-a9", "aarch64", "hvx", "c@selene", "cortex-m4", "cortex-m55", "aarch64-dotprod", "riscv64"]
+FITTED += ["c@cortex-m4"]
+PRICED_AS = {"c@cortex-m4": "scalar-arm"}
 PRECISIONS = ["float32", "int8", "q16"]
 _PACKETS = "dsp_counters.cycles += reply[1];"
 _MAX_MACS = 3_000_000  # of a synthetic layer
@@ -154,8 +156,9 @@ def counted_runs(model, target, precision, folder, optimize="speed"):
     return [(backend.kernel(run), run, count) for run, count in pairs]
 
 
-def predicted(kernel, run):
-    return kernel.cycles(run.node) * len(run.rows) / len(run.node.rows)
+def predicted(kernel, run, target=None):
+    whole = kernel.work(run.node).price(PRICED_AS[target]) if target in PRICED_AS else kernel.cycles(run.node)
+    return whole * run.share
 
 
 def fitted_prices(runs):
@@ -190,7 +193,7 @@ def print_prices(targets, cache):
             for counted in counted_runs(model, target, precision, cache / f"{name}-{target}-{precision}", optimize)
         ]
         name = next(getattr(kernel, "inner", kernel).isa.name for kernel, run, _ in runs if run.node.macs)
-        columns[name] = fitted_prices(runs)
+        columns[PRICED_AS.get(target, name)] = fitted_prices(runs)
     print(f"COLUMNS = {json.dumps(list(columns)).replace('[', '(').replace(']', ')')}")
     print("PRICES: dict[str, tuple[float, ...]] = {")
     for term, *prices in zip(PRICES, *columns.values(), strict=True):
@@ -207,7 +210,7 @@ def print_errors(models, targets, precision, cache):
             if target == "hvx" and used == "float32":
                 continue
             if runs := counted_runs(path, target, used, cache / f"{path.stem}-{target}-{used}"):
-                guess, count = sum(predicted(kernel, run) for kernel, run, _ in runs), sum(n for *_, n in runs)
+                guess, count = sum(predicted(kernel, run, target) for kernel, run, _ in runs), sum(n for *_, n in runs)
                 cells = f"{guess:,.0f} | {count:,} | {guess / count - 1:+.1%}"
                 print(f"| {path.stem} | {used} | {target} | {cells} |", flush=True)
 

@@ -70,6 +70,7 @@ class InstructionSet:
 
 
 SCALAR = InstructionSet("scalar", "scalar.h", lanes=1, registers=32, integer_registers=11, single_issue=True)
+SCALAR_ON_ARM = replace(SCALAR, name="scalar-arm")  # the same code, of which a Cortex-M4 needs fewer instructions
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,9 @@ def solve(problem: Problem, deadline: float | None = None, effort: float = 2) ->
     for layer, options in problem.options.items():
         own = chosen[layer] = [(o, model.new_bool_var("")) for o in _worth_trying(list(options), bool(deadline))]
         model.add_exactly_one(flag for _, flag in own)
+        hinted = min((pair for pair in own if pair[0].group == quick[layer].group), key=lambda pair: pair[0].seconds)
+        for _, flag in own:
+            model.add_hint(flag, flag is hinted[1])
         model.add(ends[layer] == starts[layer] + sum(round(o.seconds / tick) * flag for o, flag in own))
         model.add(makespan >= ends[layer])
         for option, flag in own:

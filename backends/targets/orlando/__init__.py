@@ -10,7 +10,7 @@ from alohac.backends.emit.code import config_header, indented
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Unit
 from alohac.backends.kernels.cpu import cpu_kernels
-from alohac.backends.kernels.isa import SCALAR
+from alohac.backends.kernels.isa import SCALAR, SCALAR_ON_ARM
 from alohac.backends.targets.orlando.chip import Chip, group_name, unit_name
 from alohac.backends.targets.orlando.kernels import INSTANCES, TASKS, ConvKernel, TaskKernel
 from alohac.backends.toolchain import Toolchain
@@ -30,7 +30,7 @@ class Orlando(AcceleratedBackend):
     state_bytes = 8  # the first identifier of the model's kernels
 
     def __init__(self, name: str, architecture: Architecture, style: KernelStyle) -> None:
-        super().__init__(name, architecture, SCALAR, style, _HOST)
+        super().__init__(name, architecture, SCALAR_ON_ARM, style, _HOST)
         chip = self.chip = Chip.of(architecture)
         if not architecture.accelerators:
             return
