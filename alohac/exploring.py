@@ -1,143 +1,39 @@
-"""Explores a model's design space, and turns the best points into mapping files."""
+"""Searches a model's design space, for `explore` and for a compile with a scenario."""
 
-import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from alohac import report
-from alohac.backends.emit.project import NewProject
 from alohac.build import Build
+from alohac.exploration import USUAL_OBJECTIVES, Exploration
 from alohac.extras import needing_extra
-from alohac.ir.errors import ConstraintError, InputError
-from alohac.ir.verify import verify
+from alohac.ir.errors import InputError
 from alohac.journal import Journal
 from alohac.passes.mapping import search as searches
 from alohac.passes.mapping.evaluation import Point
 from alohac.passes.mapping.feasibility import infeasibility
-from alohac.passes.mapping.metrics import METRICS
-from alohac.passes.mapping.pareto import thinned
 from alohac.passes.mapping.record import Mapping
 from alohac.passes.mapping.search import Goal, Search
 from alohac.passes.mapping.space import DIMENSIONS
 from alohac.progress import progress_bars
 from alohac.request import Request, make_request
 from alohac.sources import ModelSource
-from alohac.stages import Compilation, emit, finish, lower
-from alohac.summary import table
+from alohac.stages import emit, finish, lower
 from alohac.variants import Variant, shared_figures, variants_of
 
-FORMAT_VERSION = 1
-ALGORITHMS = ("nsga2", "annealing", "greedy", "one-fits-all", "exhaustive")
+_PLAIN_ALGORITHMS = {
+    "annealing": searches.annealing,
+    "greedy": searches.greedy,
+    "one-fits-all": searches.one_fits_all,
+    "exhaustive": searches.exhaustive,
+}
+ALGORITHMS = ("nsga2", *_PLAIN_ALGORITHMS)
 MAX_BUDGET = 100_000
-_OBJECTIVES = ("latency", "energy", "memory")
-_MOST_MAPPINGS = 30
 _BASELINE_SHARE = 0.15  # of the budget, for one-fits-all points to compare with
 # An evaluation's time goes with the layers, so by default a larger model gets fewer.
 _LAYER_EVALUATIONS, _USUAL_BUDGETS = 16_000, range(24, 601)
 _COMPILE_SHARE = 0.25  # of that, for a compile with a scenario
-
-
-@dataclass
-class Exploration:
-    goal: Goal
-    searches: dict[Search, Variant] = field(default_factory=dict)
-    baseline: list[Point] = field(default_factory=list)
-    front: list[Point] = field(default_factory=list)
-    projects: dict[int, tuple[Compilation, NewProject]] = field(default_factory=dict)  # by their points' identity
-
-    @property
-    def points(self) -> list[Point]:
-        return [point for search in self.searches for point in search.points]
-
-    def settle(self) -> None:
-        """Finds the front. Its points are verified, and the first of each variant is compiled in full."""
-        owners = {id(point): search for search in self.searches for point in search.points}
-        reasons = [result for search in self.searches for result in search.results.values() if isinstance(result, str)]
-        front = self.goal.front(self.points)
-        if not front:
-            raise infeasibility(self.goal, self.points) if self.points else ConstraintError(reasons[0])
-        self.front = [front[index] for index in thinned(self.goal.table(front), _MOST_MAPPINGS)]
-        for search in dict.fromkeys(owners[id(point)] for point in self.front):
-            first, *others = (point for point in self.front if owners[id(point)] is search)
-            job = self.searches[search].compilation.with_options(mapping=first.mapping.text())
-            try:
-                self.projects[id(first)] = self.projects.get(id(first)) or (job, emit(job))
-            except ConstraintError as error:  # its weights are too large, whatever the mapping
-                search.results = dict.fromkeys(search.results, str(error))
-                return self.settle()
-            for workload, _ in (search.evaluator.compiled(point.mapping) for point in others):
-                verify(workload.module, workload.target)
-        return None
-
-    @property
-    def names(self) -> list[str]:
-        return [f"{number:02}.yaml" for number in range(1, len(self.front) + 1)]
-
-    def _shown(self, point: Point) -> list[str]:
-        names = dict.fromkeys([*_OBJECTIVES, "rate", "power", *self.goal.objectives])
-        return [name for name in (*names, "accuracy") if name in point.figures]
-
-    def _mapping_file(self, point: Point) -> bytes:
-        figures = ", ".join(f"{name} {METRICS[name].show(point.figures[name])}" for name in self._shown(point))
-        heading = f"# Estimated: {figures}.\n# Exploring again replaces this file, so edit a copy.\n"
-        return (heading + point.mapping.text()).encode()
-
-    def record(self) -> dict[str, Any]:
-        gaps = [search.gap for search in self.searches if search.gap is not None]
-        return {
-            "format": FORMAT_VERSION,
-            "method": "estimated",
-            "objectives": list(self.goal.objectives),
-            "evaluated": sum(len(search.results) for search in self.searches),
-            "log10_space": round(math.log10(sum(search.space.size for search in self.searches)), 2),
-            "exact_mapper_gap": max(gaps, default=None),
-            "points": [{"mapping": f"mappings/{n}", **p.figures} for n, p in zip(self.names, self.front, strict=True)],
-            "gains_over_one_fits_all": self.gains(),
-        }
-
-    def gains(self) -> dict[str, float]:
-        """By which the best point in each objective is better than the best one-fits-all point."""
-        if not (baseline := self.goal.front(self.baseline)):
-            return {}
-        ratios = self.goal.table(self.front).min(axis=0) / self.goal.table(baseline).min(axis=0)
-        return dict(zip(self.goal.objectives, (1 - ratios).tolist(), strict=True))
-
-    def summary(self) -> str:
-        shown, record = list(dict.fromkeys(self._shown(self.front[0]))), self.record()
-        rows = [
-            (name, *(METRICS[metric].show(point.figures[metric]) for metric in shown), point.mapping.describe())
-            for name, point in zip(self.names, self.front, strict=True)
-        ]
-        lines = [
-            table(("mapping", *(f">{metric}" for metric in shown), ""), rows),
-            "",
-            f"Estimates, of {record['evaluated']:,} mappings among about 10^{record['log10_space']:.0f}.",
-        ]
-        if gains := self.gains():
-            listed = ", ".join(f"{name} {gain:.1%}" for name, gain in gains.items())
-            lines.append(f"Gains over the best of {len(self.baseline)} one-fits-all mappings: {listed}.")
-        if (gap := record["exact_mapper_gap"]) is not None:
-            lines.append(f"The exact mapper's optimality gap for latency, in its coarse model, is {gap:.1%}.")
-        return "\n".join(lines)
-
-    def build(self) -> Build:
-        """The project of the first point, with every point's mapping."""
-        job, project = self.projects[id(self.front[0])]
-        files = {f"mappings/{name}": self._mapping_file(p) for name, p in zip(self.names, self.front, strict=True)}
-        files["pareto.json"] = (json.dumps(self.record(), indent=1) + "\n").encode()
-        plotted = [
-            report.Point(name, point.figures, point.mapping.describe(), "pareto")
-            for name, point in zip(self.names, self.front, strict=True)
-        ]
-        kinds = set(map(id, self.goal.front(self.baseline)))
-        plotted += [
-            report.Point("", p.figures, p.mapping.describe(), "one-fits-all" if id(p) in kinds else "evaluated")
-            for p in self.points
-        ]
-        return finish(job, replace(project, files=project.files | files), plotted)
 
 
 def _goal(request: Request, usual: Sequence[str]) -> Goal:
@@ -170,11 +66,11 @@ def build_for_scenario(request: Request) -> Build:
     return exploration.build()
 
 
-def _algorithm(name: str) -> Any:
+def _algorithm(name: str) -> Callable[[Search], None]:
     if name not in ALGORITHMS:
         raise InputError(f"--algorithm takes {', '.join(ALGORITHMS)}, not {name!r}")
-    if name != "nsga2":
-        return getattr(searches, name.replace("-", "_"))
+    if name in _PLAIN_ALGORITHMS:
+        return _PLAIN_ALGORITHMS[name]
     with needing_extra("explore"):
         from alohac.passes.mapping.genetic import nsga2
     return nsga2
@@ -200,7 +96,7 @@ def explore(
     for name in dimensions:
         if name.rpartition(".")[2] not in DIMENSIONS:
             raise InputError(f"--vary takes {', '.join(DIMENSIONS)}, not {name!r}")
-    exploration = Exploration(goal := _goal(request, _OBJECTIVES))
+    exploration = Exploration(goal := _goal(request, USUAL_OBJECTIVES))
     variants = variants_of(request, goal, dimensions)
     size = sum(variant.evaluator.space.size for variant in variants)
     if algorithm == "exhaustive" and size > MAX_BUDGET:
@@ -216,7 +112,7 @@ def explore(
                 variant.evaluator.cache = Journal(Path(cache), variant.fingerprint())
             search = Search(variant.evaluator, goal, seed, progress("exploring", own))
             exploration.searches[search] = variant
-            if algorithm in ALGORITHMS[:3] and search.space.splits:
+            if algorithm not in ("one-fits-all", "exhaustive") and search.space.splits:
                 search.run(searches.one_fits_all, round(own * _BASELINE_SHARE))
                 exploration.baseline += search.points
             search.run(strategy, own)

@@ -153,9 +153,13 @@ def test_an_exploration(show, split):
     show(report_of(*split, [Point("only.yaml", {"latency": 1e-3, "energy": 0, "memory": 64}, "", "pareto")]))
 
 
-def test_the_page_is_deterministic(tmp_path):
-    first, second = (compiled(tmp_path / name, small_cnn(), target="c", optimize="ram") for name in "ab")
-    assert report_of(*first) == report_of(*second)
+def test_the_page_of_a_real_search_is_deterministic_and_links_to_its_mappings(show, tmp_path):
+    for name in "ab":
+        alohac.explore(small_cnn(), target="snapdragon", algorithm="greedy", budget=8).build().save(tmp_path / name)
+    first, second = ((tmp_path / name / "report.html").read_text() for name in "ab")
+    assert first == second and visible_sections(page := show(first)) == ["pareto", *SECTIONS]
+    links = [tmp_path / "a" / link.get_attribute("href") for link in page.locator("#pareto a").all()]
+    assert links == sorted((tmp_path / "a/mappings").iterdir())
 
 
 def test_a_very_large_graph_is_capped(split):
