@@ -89,8 +89,10 @@ def _fit_linear(isa: InstructionSet, node: Node, b: Rewriter) -> Value | None:
     depth, groups = weights.shape[-1], op.groups if isinstance(op, Conv) else 1
     if isinstance(op, Conv):
         rank, across = x.type.rank - 2, op.axes(x.shape, weights.shape)[-1]
-        # Reading a little beyond a row of the window wastes less than filling up each pixel's channels.
-        beyond = -row % dot.depth if depth % dot.depth and groups == across.dilation == 1 else None
+        # Reading a little beyond a row of the window wastes less than filling up each pixel's channels,
+        # unless unaligned loads are slow.
+        may_read_on = groups == across.dilation == 1 and not dot.load_aligned_input
+        beyond = -row % dot.depth if depth % dot.depth and may_read_on else None
         if beyond is not None or (op.zero_point and any(op.pads)):
             *pads, last = op.pads or (0,) * 2 * rank
             pads.append(last + ceil_div(beyond or 0, depth))
