@@ -92,6 +92,7 @@ def _compile(
         model,
         output / SOURCE / ORIGINAL,
         output / FILE_NAME,
+        output / "pareto.json",
         *filter(None, [mapping, Path(arch) if arch else None]),
     ]
     for option, path, suffix in (("--export-qdq", export_qdq, ".onnx"), ("--export-sdf", export_sdf, ".json")):
@@ -136,7 +137,9 @@ def _explore(
     """Find the mappings that trade latency, energy and memory best."""
     options = _passed_on(locals())
     from alohac.exploring import explore
+    from alohac.folder import claim
 
+    claim(output, ["manifest.json", "Makefile", "report.html", "mappings/01.yaml"])  # before the slow part
     exploration = explore(**options, cache=output / "evaluations.txt")
     exploration.build().save(output)
     first, report = (shlex.quote(str(output / file)) for file in ("mappings/01.yaml", "report.html"))

@@ -8,6 +8,7 @@ from typing import Any
 from alohac import report
 from alohac.backends.emit.project import NewProject
 from alohac.build import Build
+from alohac.folder import EDITABLE, digest
 from alohac.ir.errors import ConstraintError
 from alohac.ir.verify import verify
 from alohac.passes.mapping.evaluation import Point
@@ -30,31 +31,45 @@ class Exploration:
     searches: dict[Search, Variant] = field(default_factory=dict)
     baseline: list[Point] = field(default_factory=list)
     front: list[Point] = field(default_factory=list)
-    projects: dict[int, tuple[Compilation, NewProject]] = field(default_factory=dict)  # by their points' identity
+    _first: tuple[Point, Compilation, NewProject] | None = None
 
     @property
     def points(self) -> list[Point]:
         return [point for search in self.searches for point in search.points]
 
     def settle(self) -> None:
-        """Finds the front. Its points are verified, and the first of each variant is compiled in full."""
+        """Finds the front, and makes sure that it compiles. Only a whole project shows its need of flash."""
         owners = {id(point): search for search in self.searches for point in search.points}
-        reasons = [result for search in self.searches for result in search.results.values() if isinstance(result, str)]
-        front = self.goal.front(self.points)
-        if not front:
-            raise infeasibility(self.goal, self.points) if self.points else ConstraintError(reasons[0])
-        self.front = [front[index] for index in thinned(self.goal.table(front), _MOST_MAPPINGS)]
-        for search in dict.fromkeys(owners[id(point)] for point in self.front):
-            first, *others = (point for point in self.front if owners[id(point)] is search)
-            job = self.searches[search].compilation.with_options(mapping=first.mapping.text())
-            try:
-                self.projects[id(first)] = self.projects.get(id(first)) or (job, emit(job))
-            except ConstraintError as error:  # its weights are too large, whatever the mapping
-                search.results = dict.fromkeys(search.results, str(error))
-                return self.settle()
-            for workload, _ in (search.evaluator.compiled(point.mapping) for point in others):
-                verify(workload.module, workload.target)
-        return None
+        emitted: set[object] = set()
+        while True:
+            if not (front := self.goal.front(self.points)):
+                reasons = (why for search in self.searches for why in search.results.values() if isinstance(why, str))
+                raise infeasibility(self.goal, self.points) if self.points else ConstraintError(next(reasons))
+            self.front = [front[index] for index in thinned(self.goal.table(front), _MOST_MAPPINGS)]
+            # A variant's points have the same weights. Their code differs, which matters under a flash limit.
+            subjects = {
+                id(point) if "flash_limit" in self.searches[owners[id(point)]].options else owners[id(point)]: point
+                for point in reversed(self.front)
+            }
+            if not (unchecked := [subject for subject in subjects if subject not in emitted]):
+                break
+            for subject in unchecked:
+                emitted.add(subject)
+                search = owners[id(point := subjects[subject])]
+                try:
+                    point.figures.update(self._emit(point, search)[1].costs.figures)
+                except ConstraintError as error:
+                    search.results |= {k: str(error) for k, p in search.results.items() if subject in (search, id(p))}
+        for workload, _ in (owners[id(point)].evaluator.compiled(point.mapping) for point in self.front):
+            verify(workload.module, workload.target)
+        if not (self._first and self._first[0] is self.front[0]):
+            self._emit(self.front[0], owners[id(self.front[0])])
+
+    def _emit(self, point: Point, search: Search) -> tuple[Compilation, NewProject]:
+        project = emit(job := self.searches[search].compilation.with_options(mapping=point.mapping.text()))
+        if point is self.front[0]:
+            self._first = point, job, project
+        return job, project
 
     @property
     def names(self) -> list[str]:
@@ -66,7 +81,7 @@ class Exploration:
 
     def _mapping_file(self, point: Point) -> bytes:
         figures = ", ".join(f"{name} {METRICS[name].show(point.figures[name])}" for name in self._shown(point))
-        heading = f"# Estimated: {figures}.\n# Exploring again replaces this file, so edit a copy.\n"
+        heading = f"# Estimated: {figures}.\n"
         return (heading + point.mapping.text()).encode()
 
     def record(self) -> dict[str, Any]:
@@ -109,8 +124,10 @@ class Exploration:
 
     def build(self) -> Build:
         """The project of the first point, with every point's mapping."""
-        job, project = self.projects[id(self.front[0])]
+        assert self._first
+        _, job, project = self._first
         files = {f"mappings/{name}": self._mapping_file(p) for name, p in zip(self.names, self.front, strict=True)}
+        manifest = project.manifest | {EDITABLE: {name: digest(contents) for name, contents in files.items()}}
         files["pareto.json"] = (json.dumps(self.record(), indent=1) + "\n").encode()
         plotted = [
             report.Point(name, point.figures, point.mapping.describe(), "pareto")
@@ -121,4 +138,4 @@ class Exploration:
             report.Point("", p.figures, p.mapping.describe(), "one-fits-all" if id(p) in kinds else "evaluated")
             for p in self.points
         ]
-        return finish(job, replace(project, files=project.files | files), plotted)
+        return finish(job, replace(project, files=project.files | files, manifest=manifest), plotted)

@@ -1,6 +1,7 @@
 """A project on disk: writing it without harming the user's files, and reading it back."""
 
 import contextlib
+import hashlib
 import json
 import tempfile
 from collections.abc import Sequence
@@ -13,6 +14,11 @@ from alohac.ir.errors import InputError
 
 # What `alohac verify` compares the C with. A build does not need it.
 SOURCE, FINAL_IR, ORIGINAL = "source", "final.air", "model.onnx"
+EDITABLE = "editable_files"  # in the manifest, with their digests: one that has changed is the user's from then on
+
+
+def digest(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()[:16]
 
 
 def _own_manifest(folder: Path) -> Manifest | None:
@@ -52,7 +58,15 @@ def write_atomically(path: Path, contents: bytes) -> None:
         (Path(staging) / "file").replace(path)
 
 
-def _refuse_foreign_files(folder: Path, names: list[str], own: set[str]) -> None:
+def claim(folder: Path, names: list[str]) -> set[str]:
+    """Refuses to put these files over the user's. Returns those in the folder that are alohac's."""
+    manifest = _own_manifest(folder) or {}
+    digests = manifest.get(EDITABLE, {})
+    own = {
+        name
+        for name in listed_files(manifest)
+        if name not in digests or not (folder / name).is_file() or digest((folder / name).read_bytes()) == digests[name]
+    }
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; -o needs a folder")
     parents = {str(parent) for name in names for parent in PurePosixPath(name).parents}
@@ -63,6 +77,7 @@ def _refuse_foreign_files(folder: Path, names: list[str], own: set[str]) -> None
             f"{folder} holds {', '.join(foreign[:5])}, which alohac did not write and will not replace; "
             "move that away or choose another folder"
         )
+    return own
 
 
 def save_project(project: Project, folder: Path, sources: Sequence[Path] = ()) -> None:
@@ -70,8 +85,7 @@ def save_project(project: Project, folder: Path, sources: Sequence[Path] = ()) -
     names = [manifests.FILE_NAME, *sorted(project.files)]
     manifest = json.dumps({**project.manifest, "files": names}, indent=1) + "\n"
     files = {manifests.FILE_NAME: manifest.encode(), **project.files}
-    own = set(listed_files(_own_manifest(folder) or {}))
-    _refuse_foreign_files(folder, names, own)
+    own = claim(folder, names)
     for source in {(folder / name).resolve() for name in own}.intersection(sources):
         raise InputError(f"compiling into {folder} would replace its own input, {source}; choose another folder")
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())

@@ -7,6 +7,7 @@ from typing import Any
 
 from alohac.backends.registry import find_target
 from alohac.data import DataSource
+from alohac.ir import text
 from alohac.ir.documents import read_text
 from alohac.ir.errors import InputError
 from alohac.passes.mapping.record import Mapping
@@ -60,7 +61,10 @@ def make_request(
     recorded, wanted, labelled = dict[str, str](), None, None
     if mapping is not None:
         recorded["mapping"] = read_text(Path(mapping))
-        given = _with_mapping(Mapping.parse(recorded["mapping"], str(mapping)), Path(mapping), given)
+        stated = Mapping.parse(recorded["mapping"], str(mapping))
+        if files[0].suffix == text.SUFFIX and "calibrate" not in given:  # a dump has its precision already
+            stated = stated.model_copy(update={"precision": None})
+        given = _with_mapping(stated, Path(mapping), given)
     if scenario is not None:
         wanted, folder = parse_scenario(read_text(Path(scenario)), str(scenario)), Path(scenario).parent
         given = _with_scenario(wanted, folder, given)

@@ -27,20 +27,11 @@ from alohac.sources import load_source
 REPORT = "report.html"
 
 
-class _TextFolder:
+def _text_files(path: str, modules: dict[str, Module]) -> dict[str, bytes]:
     """IR texts that share one file of weights."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._weights = weights.WeightStore()
-        self._texts: dict[str, bytes] = {}
-
-    def add(self, name: str, module: Module) -> None:
-        self._texts[name] = print_module(module, self._weights).encode()
-
-    def files(self) -> dict[str, bytes]:
-        files = self._texts | {weights.FILE_NAME: self._weights.to_bytes()} if self._texts else {}
-        return {f"{self._path}/{name}": contents for name, contents in files.items()}
+    store = weights.WeightStore()
+    files = {f"{path}/{name}": print_module(module, store).encode() for name, module in modules.items()}
+    return files | {f"{path}/{weights.FILE_NAME}": store.to_bytes()} if files else {}
 
 
 @dataclass
@@ -52,12 +43,12 @@ class Compilation:
     original: bytes | None
     marked: Graph | None = None
     calibration: Calibration | None = None
-    dumps: _TextFolder = field(default_factory=lambda: _TextFolder("ir"))
+    dumps: dict[str, Module] = field(default_factory=dict)
 
     def dump(self, stage: str, backend: Backend) -> None:
         if self.request.dump_ir:
             stages = ["import", *(step.name for step in pipeline(backend))]
-            self.dumps.add(f"{stages.index(stage):02}-{stage}{text.SUFFIX}", self.module)
+            self.dumps[f"{stages.index(stage):02}-{stage}{text.SUFFIX}"] = self.module
 
     def run(self, passes: Sequence[Pass], backend: Backend) -> None:
         for step, module in run_passes(self.module, passes, backend):
@@ -67,8 +58,9 @@ class Compilation:
             self.dump(step.name, backend)
 
     def with_options(self, **options: str) -> "Compilation":
-        """For options that only the mapper and later passes read."""
-        return replace(self, module=replace(self.module, options=self.module.options | options))
+        """For options that only the mapper and later passes read. The dumps get them too, so that they resume alike."""
+        dumps = {name: replace(module, options=module.options | options) for name, module in self.dumps.items()}
+        return replace(self, module=replace(self.module, options=self.module.options | options), dumps=dumps)
 
 
 def lower(request: Request) -> Compilation:
@@ -110,9 +102,7 @@ def emit(job: Compilation) -> NewProject:
     backend = backend_of(job.module)
     job.run(remaining_passes(job.module, backend), backend)
     job.module, project = _within_flash_limit(job.module, backend)
-    kept = _TextFolder(folder.SOURCE)
-    kept.add(folder.FINAL_IR, job.module)
-    files = project.files | job.dumps.files() | kept.files()
+    files = project.files | _text_files("ir", job.dumps) | _text_files(folder.SOURCE, {folder.FINAL_IR: job.module})
     if job.original:
         files[f"{folder.SOURCE}/{folder.ORIGINAL}"] = job.original
     manifest = project.manifest | ({"quantization": job.calibration.report} if job.calibration else {})

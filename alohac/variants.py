@@ -32,6 +32,10 @@ class Variant:
     compilation: Compilation
     evaluator: Evaluator
 
+    @property
+    def options(self) -> dict[str, str]:
+        return self.compilation.module.options
+
     def fingerprint(self) -> str:
         """Of all that an evaluation depends on, besides its mapping."""
         module, chip = self.compilation.module, self.evaluator.space.architecture
@@ -41,7 +45,7 @@ class Variant:
 
 def shared_figures(request: Request, goal: Goal, graph: Graph) -> Figures:
     """Accuracy, if the goal names it. No mapping changes an integer result by more than its last bit."""
-    if "accuracy" not in (*goal.objectives, *(constraint.metric for constraint in goal.constraints)):
+    if not goal.names("accuracy"):
         return {}
     samples = None if request.labelled is None else load_data(request.labelled, list(map(Input.of, graph.inputs)))
     truths = [] if samples is None or samples.labels is None else list(map(class_of, samples.labels))

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx_graph import OnnxGraph
-from support import calibrated
+from support import calibrated, needs
 
 import alohac
+from alohac import flash
 from alohac.passes.mapping.pareto import adrs, thinned, undominated
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -117,3 +118,33 @@ def test_bad_requests_are_refused(arguments, scenario, message, cli, tmp_path):
         "explore", DIGITS, "--target", "orlando", "--scenario", tmp_path / "s", "-o", tmp_path, *arguments
     )
     assert status == 2 and message in error
+
+
+def test_few_processors_are_found_and_the_dumps_resume_to_them(tmp_path):
+    (tmp_path / "s").write_text("processors <= 2")
+    build = alohac.compile(
+        model := one_layer(), target="orlando", scenario=tmp_path / "s", dump_ir=True, **calibrated(model, "q16")
+    )
+    assert build.manifest["estimate"]["processors"] == 2
+    build.save(tmp_path / "out")
+    (dump,) = (tmp_path / "out/ir").glob("*-fuse.air")
+    for options in ({}, {"mapping": tmp_path / "out/mappings/01.yaml"}):
+        assert alohac.compile(dump, **options).manifest["estimate"] == build.manifest["estimate"]
+
+
+def test_a_flash_limit_shows_in_the_figures(tmp_path):
+    needs("arm-none-eabi-gcc")
+    options = {"target": "cortex-m4", "optimize": "speed"}
+    fast, small = (alohac.compile(DIGITS, target="cortex-m4", optimize=goal) for goal in ("speed", "flash"))
+    options["flash_limit"] = flash.flash_bytes(small._project) + 16
+    (point,) = alohac.explore(DIGITS, **options).front
+    assert point.figures["latency"] == small.manifest["estimate"]["latency_s"] > fast.manifest["estimate"]["latency_s"]
+
+
+def test_an_edited_mapping_is_kept(cli, tmp_path):
+    explore = ["explore", DIGITS, "--algorithm", "greedy", "-o", tmp_path]
+    assert cli(*explore)[0] == cli(*explore)[0] == 0
+    (tmp_path / "mappings/01.yaml").write_text("optimize: ram")
+    assert "holds mappings/01.yaml" in cli(*explore)[2]
+    assert cli(DIGITS, "-o", tmp_path)[0] == 0
+    assert [path.read_text() for path in (tmp_path / "mappings").iterdir()] == ["optimize: ram"]

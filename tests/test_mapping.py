@@ -69,7 +69,7 @@ layers:
         ("cores: {ca: {count: 9}}", "9 of ca, but the chip has 8"),
         ("cores: {npu: {}}", "'npu', but the chip has arm, ca, dsp"),
         ("cores: {ca: {frequency: 1 GHz}}", "not among its operating points: 1175 MHz"),
-        ("overlap_from: second", "on 'arm', but it runs only on"),
+        ("overlap_from: second", "must run on the CPU, but 'last' does not"),
         ("target: neuraghe", "is for --target neuraghe, not orlando"),
         ("format: 2", "format"),
     ],

@@ -157,7 +157,8 @@ def test_the_page_of_a_real_search_is_deterministic_and_links_to_its_mappings(sh
     for name in "ab":
         alohac.explore(small_cnn(), target="snapdragon", algorithm="greedy", budget=8).build().save(tmp_path / name)
     first, second = ((tmp_path / name / "report.html").read_text() for name in "ab")
-    assert first == second and visible_sections(page := show(first)) == ["pareto", *SECTIONS]
+    page = show(first)
+    assert first == second and visible_sections(page) == ["pareto", *SECTIONS]
     links = [tmp_path / "a" / link.get_attribute("href") for link in page.locator("#pareto a").all()]
     assert links == sorted((tmp_path / "a/mappings").iterdir())
 

@@ -38,10 +38,12 @@ def map_layers(module: Module, target: Target) -> Module:
 
     given = {(layer := number_of(name)): layers.checked(layer, choice) for name, choice in mapping.layers.items()}
     first_late = None if mapping.overlap_from is None else number_of(mapping.overlap_from)
-    for layer in range(len(numbers) if first_late is None else first_late, len(numbers)):
-        given[layer] = layers.checked(layer, given.get(layer, Choice(core=layers.cpu)))
-        if given[layer].core not in (layers.cpu, ""):
-            raise InputError(f"the layers from overlap_from on run on the CPU, but {layers.names[layer]!r} does not")
+    for layer in reversed(range(len(numbers) if first_late is None else first_late, len(numbers))):
+        choice = given.setdefault(layer, Choice(core=layers.cpu))
+        if choice.core not in (layers.cpu, "") or not layers.plan(layer, choice):
+            raise InputError(
+                f"the layers from overlap_from on must run on the CPU, but {layers.names[layer]!r} does not"
+            )
     problem = CoarseModel(layers).problem(target.architecture)
     for layer, choice in given.items():
         if options := [option for option in problem.options.get(layer, ()) if option.group == choice.core]:

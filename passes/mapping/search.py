@@ -28,6 +28,9 @@ class Goal:
     objectives: Sequence[str]
     constraints: Sequence[Constraint] = ()
 
+    def names(self, metric: str) -> bool:
+        return metric in (*self.objectives, *(constraint.metric for constraint in self.constraints))
+
     def costs(self, figures: Figures) -> list[float]:
         """All positive, and better if smaller."""
         values = ((max(figures[name], 1e-30), METRICS[name].higher_is_better) for name in self.objectives)
@@ -116,6 +119,7 @@ class Search:
         space = self.space
         whole = [space.remapped(space.whole_chip, thrift) for thrift in THRIFTS]
         whole += [near for at, near in space.neighbours(whole[0]) if space.genes[at].dimension == "overlap"]
+        whole += space.with_few_cores() if self.goal.names("processors") else ()
         others = [space.remapped(space.random_chip(self.random), self.random.random()) for _ in range(count)]
         return list(dict.fromkeys([*whole, *others]))[: max(count, len(whole))]
 

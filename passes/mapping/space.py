@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from random import Random
 from typing import Any, TypeAlias
@@ -146,6 +146,20 @@ class Space:
     def remapped(self, genome: Genome, thrift: float) -> Genome:
         """Its hardware, with the quick mapper's layers."""
         return self.with_picks(genome, quick_picks(self.problem(genome), thrift))
+
+    def with_few_cores(self) -> Iterator[Genome]:
+        """Each group in turn, at each of its sizes, does all that it can, and the CPU the rest."""
+        counts = {gene.subject: at for at, gene in enumerate(self.genes) if gene.dimension == "count"}
+        least = [len(gene.values) - 1 if gene.dimension == "count" else 0 for gene in self.genes]
+        for group in self.architecture.groups():
+            for index in reversed(range(least[counts[group]] + 1 if group in counts else 1)):
+                chip = tuple(index if at == counts.get(group) else value for at, value in enumerate(least))
+                problem = self.problem(chip)
+                options = {
+                    layer: [o for o in own if o.group == group] or [o for o in own if o.group == self.layers.cpu] or own
+                    for layer, own in problem.options.items()
+                }
+                yield self.with_picks(chip, quick_picks(replace(problem, options=options)))
 
     @property
     def whole_chip(self) -> Genome:
