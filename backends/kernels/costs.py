@@ -6,7 +6,7 @@ from functools import lru_cache
 from alohac.ir.expr import Call, Expr, Literal, Lookup
 from alohac.ir.types import DTYPES, DType
 
-# Instructions, or packets for HVX, as `benchmarks/cpu_costs.py --fit` prints them. The first column is not fitted,
+# Instructions, or packets for HVX, fitted by `benchmarks/cpu_costs.py --fit`. The first column is not fitted,
 # and serves every other instruction set. Terms that occur together share their price loosely, so only sums mean much.
 # A term counts vectors, except for these:
 #   call, tile, loop, round, window_row   control: a function, a register tile, a loop and its rounds, a window's row

@@ -66,8 +66,9 @@ class CopyKernel(PricedKernel[Movement]):
 
 
 def _memcpy_work(nbytes: int) -> Work:
-    """A short one becomes a few loads and stores."""
-    return Work(scalar=2 + nbytes / 4, round=1) if nbytes <= _INLINE_BYTES else Work(memcpy=1, byte=nbytes)
+    """A short one becomes a few loads and stores, of single bytes if its length is odd."""
+    pieces = nbytes if nbytes % 2 else nbytes / 4
+    return Work(scalar=2 + pieces, round=1) if nbytes <= _INLINE_BYTES else Work(memcpy=1, byte=nbytes)
 
 
 def _long_rows(copies: list[Copy]) -> list[Dimension]:
