@@ -20,6 +20,7 @@ class Kernel(ABC):
     """Implements `ir.target.Kernel`, and emits its runs."""
 
     memory: ClassVar[str | None] = None
+    alignment: ClassVar[int] = 1
     streams: ClassVar[bool] = False
     queue_depth: ClassVar[int] = 0  # the jobs of a queue run in order
     parallel_outputs: ClassVar[int] = 1

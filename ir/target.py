@@ -28,6 +28,10 @@ class Kernel(Protocol):
         """
 
     @property
+    def alignment(self) -> int:
+        """That its operands and results need, in bytes, beyond that of their elements."""
+
+    @property
     def queue_depth(self) -> int:
         """How many runs can be in flight; 0 if a run is complete when it returns."""
 

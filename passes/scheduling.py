@@ -102,7 +102,10 @@ class _Placer:
         ports: tuple[Port, ...] = (*graph.inputs, *graph.outputs)
         self._ports = {port.value for port in ports}  # roots whose tree holds an input or an output
         self._memory = dict.fromkeys(self._ports, _CALLERS)
+        self._alignment: dict[Value, int] = {}  # that something in a root's tree needs
         for node, kernel in kernels.items():
+            if kernel.alignment > 1:
+                self._alignment |= dict.fromkeys((*node.inputs, *node.outputs), kernel.alignment)
             for value in (*node.inputs, *node.outputs):
                 if kernel.memory and not value.is_constant:
                     self._memory.setdefault(value, kernel.memory)
@@ -127,6 +130,10 @@ class _Placer:
             return
         if child in self._ports and (root in self._ports or root.type.nbytes != child.type.nbytes):
             return
+        if (base + offset) % self._alignment.get(child, 1):
+            return
+        if child in self._alignment:
+            self._alignment[root] = self._alignment[child]
         self._parent[child] = root, base + offset
         if memories:
             self._memory[root] = memories.pop()

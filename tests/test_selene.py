@@ -52,3 +52,11 @@ def test_blocks_of_inputs_may_be_wider_than_those_of_outputs(preset, tmp_path):
     steps = check_platform(model, tmp_path, "selene", 0.1 if is_integer else 1e-5, arch=preset, **options)
     assert [step["op"] for step in on_cpu(steps)] == ["dense"]
     assert "pool" not in {step["op"] for step in steps}
+
+
+def test_a_result_is_not_put_in_a_concatenation_where_the_engine_cannot_write(tmp_path):
+    g = OnnxGraph()
+    x = g.Tanh(g.conv(g.input(1, 8, 3, 3), 8, 1, 3, pads=[0] * 4))
+    model = g.model(g.HardSwish(g.Concat(x, g.conv(x, 1, 16, 3), axis=1)))
+    steps = check_platform(model, tmp_path, "selene", 0.3, **calibrated(model))
+    assert sum(step["accelerated"] for step in steps) == 2

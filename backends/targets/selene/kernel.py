@@ -25,6 +25,7 @@ def _offset(value: Value, unit: Unit) -> int:
 class EngineKernel(Kernel):
     name = "hlsinf"
     memory = SHARED
+    alignment = 8
     queue_depth = 1
     engine: Engine
 
