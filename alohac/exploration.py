@@ -115,7 +115,7 @@ class Exploration:
             "",
             f"Estimates, of {record['evaluated']:,} mappings among about 10^{record['log10_space']:.0f}.",
         ]
-        if gains := self.gains():
+        if gains := record["gains_over_one_fits_all"]:
             listed = ", ".join(f"{name} {gain:.1%}" for name, gain in gains.items())
             lines.append(f"Gains over the best of {len(self.baseline)} one-fits-all mappings: {listed}.")
         if (gap := record["exact_mapper_gap"]) is not None:

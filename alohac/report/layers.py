@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from alohac.backends.emit.manifest import Manifest
+from alohac.ir.architecture import group_of
 from alohac.ir.graph import Node
 from alohac.ir.schedule import Schedule
 from alohac.passes.mapping.timeline import Span, Timeline
-from alohac.report.words import core_kind, counted_cores, shortened, show_time
+from alohac.report.words import counted_cores, shortened, show_time
 
 _COLOURS = 6  # the classes c0 to c5 of the style sheet
 
@@ -33,7 +34,7 @@ class Layer:
         self.macs: int = sum(step["macs"] for step in steps)
         self.main_steps = [step for step in steps if step["macs"]] or steps
         self.op = ", ".join(dict.fromkeys(step["op"] for step in self.main_steps))
-        self.kind = core_kind(max(steps, key=lambda step: step["macs"])["core"])
+        self.kind = group_of(max(steps, key=lambda step: step["macs"])["core"])
         self.cores = counted_cores(core for span in spans for core in cores_of(span))
         self.time = busy_time(spans)
         self.heading = f"#{number} {self.op}: {shortened(name)}"
@@ -53,8 +54,8 @@ class Layers:
         self.all = list(named.values())
         self.of: dict[Node, Layer] = {node: named[node.label] for node in schedule.nodes}
         cores = [step["core"] for step in manifest["steps"]] + [c for span in timeline.spans for c in span.cores]
-        self.colours = {kind: f"c{index % _COLOURS}" for index, kind in enumerate(dict.fromkeys(map(core_kind, cores)))}
+        self.colours = {kind: f"c{index % _COLOURS}" for index, kind in enumerate(dict.fromkeys(map(group_of, cores)))}
 
     def fill(self, layer: Layer, core: str) -> str:
         """Shades alternate, so that neighbouring layers on one core can be told apart."""
-        return f"block {self.colours[core_kind(core)]}{' even' * (layer.number % 2 == 0)}"
+        return f"block {self.colours[group_of(core)]}{' even' * (layer.number % 2 == 0)}"

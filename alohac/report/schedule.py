@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from alohac.ir.architecture import group_of
 from alohac.passes.mapping.timeline import Span, Timeline
 from alohac.report.layers import Layers, busy_time, cores_of
 from alohac.report.svg import PAGE_WIDTH, Axis, Chart, even_ticks
-from alohac.report.words import core_kind, core_order, shortened, show_time
+from alohac.report.words import core_order, shortened, show_time
 
 MAX_BARS = 1500
 _LANE, _TOP, _LEFT, _RIGHT = 26, 20, 76, 56
@@ -47,7 +48,7 @@ def schedule_chart(timeline: Timeline, layers: Layers) -> Chart:
             when = f"estimated {show_time(stop - start)} from {show_time(start)}"
             if len(bar) > 1:
                 tip = f"{len(bar)} runs, from layer #{layer.number} on\n{when}"
-                chart.rect(f"block {layers.colours[core_kind(core)]}", left, top + 3, width, _LANE - 6, tip)
+                chart.rect(f"block {layers.colours[group_of(core)]}", left, top + 3, width, _LANE - 6, tip)
                 continue
             rows = f", rows {run.rows.start} to {run.rows.stop - 1}" if run.is_partial else ""
             tip = f"{layer.heading}\n{run.kernel}{rows}\n{when}"

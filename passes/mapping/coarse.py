@@ -126,16 +126,14 @@ class CoarseModel:
                 of_kind[kind] = [found for choice in self._choices[key] if (found := self._option(layer, choice, chip))]
             options[layer] = of_kind[kind]
             if nbytes := self._port_bytes[layer]:
-                options[layer] = []
+                with_copies = []
                 for option in of_kind[kind]:
                     phases = self._phases[kind, option.choice]
                     copying = nbytes / _COPIED_BYTES_PER_CYCLE / cpu.speed if phases and phases[0].kernel.memory else 0
                     extra = copying + chip.handover[option.group] * (layer in self._last)
                     joules = option.joules + copying * cpu.working_watts
-                    options[layer] = [
-                        *options[layer],
-                        Option(option.choice, option.units, option.seconds + extra, joules),
-                    ]
+                    with_copies.append(Option(option.choice, option.units, option.seconds + extra, joules))
+                options[layer] = with_copies
         return Problem(options, dict(self._sources), chip.units, chip.handover, cpu.idle_watts + chip.bank_watts)
 
 

@@ -1,6 +1,6 @@
 """The analytical estimate: one pass over a schedule for its times, and its figures from those."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from alohac.ir.schedule import LATE, Run
 from alohac.passes.mapping.machine import Machine
@@ -72,13 +72,13 @@ def figures(workload: Workload, machine: Machine, timeline: Timeline) -> dict[st
     shortest = max(timeline.latency - overlap(workload, timeline)[1], 1e-9)
     period = max(shortest, 1 / wanted_rate if wanted_rate else 0)
     energy = sum(energy_by_part(workload, machine, timeline, period).values())
-    used = Counter(core for span in timeline.spans for core in span.cores)
+    used = {core for span in timeline.spans for core in span.cores}
     return {
         "latency": timeline.latency,
         "rate": 1 / shortest,
         "energy": energy,
         "power": energy / period,
-        "processors": len(used.keys() | {machine.cpu}),
+        "processors": len(used | {machine.cpu}),
         "memory": sum(workload.module.scheduled.memory_sizes().values()),
     }
 
