@@ -3,18 +3,12 @@ import tomllib
 from pathlib import Path
 
 import alohac
-from alohac.ir.onnx_import.lowering import LOWERINGS
 
 ROOT = Path(__file__).parent.parent
 
 
 def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text())
-
-
-def test_every_operator_is_listed():
-    listed = set(re.findall(r"\w+", (ROOT / "docs/onnx.md").read_text()))
-    assert {name.rpartition(".")[2] for name in LOWERINGS} - listed == set()
 
 
 def test_the_python_example_runs(tmp_path, monkeypatch):

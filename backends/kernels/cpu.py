@@ -3,10 +3,11 @@
 from typing import Any
 
 from alohac.backends.kernel import FunctionKernel
+from alohac.backends.kernels import forest, indexing
 from alohac.backends.kernels.conv import ConvKernel
 from alohac.backends.kernels.depthwise import DepthwiseKernel, PoolKernel
 from alohac.backends.kernels.elementwise import MapKernel
-from alohac.backends.kernels.isa import SCALAR, InstructionSet
+from alohac.backends.kernels.isa import SCALAR, InstructionSet, PricedKernel
 from alohac.backends.kernels.movement import CopyKernel, GatherKernel
 from alohac.backends.kernels.recurrent import RecurrentKernel
 from alohac.backends.kernels.reduce import ReduceKernel
@@ -27,9 +28,11 @@ def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[FunctionKernel[A
     """Without an instruction set, the plain reference loops, which integer pools and recurrent layers lack."""
     cache_bytes = core.cache_size or core.local_memory_size or _DEFAULT_CACHE_BYTES
     generated = (DepthwiseKernel, ConvKernel, PoolKernel, SoftmaxKernel, RecurrentKernel)
-    plain = (
+    plain: tuple[type[PricedKernel[Any]], ...] = (
         CopyKernel,
         GatherKernel,
+        *indexing.KERNELS,
+        *forest.KERNELS,
         ReferenceConv,
         ReferenceMatMul,
         ReferencePool,

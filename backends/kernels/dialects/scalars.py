@@ -1,0 +1,91 @@
+"""Expressions, loads and stores in plain C, of any type."""
+
+from typing import ClassVar
+
+from alohac.backends.emit.code import Index
+from alohac.backends.emit.syntax import C_TYPES
+from alohac.backends.kernels.dialects.base import Dialect
+from alohac.ir.types import BOOL, DTYPES, F32, DType
+
+
+class Scalars(Dialect):
+    _LOOKUP = "alohac_lookup"
+    _OPERATORS: ClassVar[dict[str, str]] = {
+        "add": "+",
+        "sub": "-",
+        "mul": "*",
+        "div": "/",
+        "less": "<",
+        "less_equal": "<=",
+        "equal": "==",
+    }
+    _FIXED: ClassVar[dict[str, str]] = {
+        "and": "({0} && {1})",
+        "or": "({0} || {1})",
+        "not": "(!{0})",
+        "where": "({0} ? {1} : {2})",
+        "if_less": "({0} < {1} ? {2} : {3})",
+        "mul_high": "alohac_mul_high({0}, {1})",
+        "shift_left": "(int32_t)((uint32_t){0} << ({1} & 31))",
+        "shift_right": "({0} >> ({1} & 31))",
+        "min": "({1} < {0} ? {1} : {0})",
+        "max": "({1} > {0} ? {1} : {0})",
+    }
+    _LIBRARY: ClassVar[dict[str, str]] = {"abs": "fabs", "round": "rint"}
+
+    def type(self, dtype: DType) -> str:
+        return C_TYPES[dtype]
+
+    def splat(self, dtype: DType, scalar: str) -> str:
+        return f"({scalar})" if scalar.startswith("-") else scalar
+
+    def load(self, dtype: DType, pointer: str, index: Index, count: int | None = None) -> str:
+        return f"{pointer}[{index}]"
+
+    def store(self, dtype: DType, pointer: str, index: Index, value: str, count: int | None = None) -> str:
+        return f"{pointer}[{index}] = {value};"
+
+    def _template(self, function: str, argument: DType, result: DType) -> str:
+        if function in DTYPES:
+            return self._cast(argument, result)
+        if function in self._FIXED:
+            return self._FIXED[function]
+        if argument.kind != "f" and result != BOOL:
+            return self._integer(function, result)
+        if function in self._OPERATORS:
+            return f"({{0}} {self._OPERATORS[function]} {{1}})"
+        suffix = "f" if result == F32 else ""
+        special = {
+            "neg": "(-{0})",
+            "pow": f"pow{suffix}({{0}}, {{1}})",
+            "sigmoid": f"(1 / (1 + exp{suffix}(-{{0}})))",
+        }
+        return special.get(function, f"{self._LIBRARY.get(function, function)}{suffix}({{0}})")
+
+    def _integer(self, function: str, dtype: DType) -> str:
+        """Computed unsigned, so that overflow wraps as it does in the IR instead of being undefined."""
+        narrow, wide = f"({C_TYPES[dtype]})", "(uint64_t)" if dtype.itemsize == 8 else "(uint32_t)"
+        negated = f"{narrow}(0 - {wide}{{0}})"
+        match function, dtype.kind:
+            case "neg", _:
+                return negated
+            case "abs", kind:
+                return f"({{0}} < 0 ? {negated} : {{0}})" if kind == "i" else "{0}"
+            case "div", kind:
+                by_minus_one = f"{{1}} == -1 ? {negated} : " if kind == "i" else ""
+                return f"{narrow}({{1}} == 0 ? 0 : {by_minus_one}{{0}} / {{1}})"
+        return f"{narrow}({wide}{{0}} {self._OPERATORS[function]} {wide}{{1}})"
+
+    def _cast(self, source: DType, target: DType) -> str:
+        c_type = C_TYPES[target]
+        if target == BOOL:
+            return "({0} != 0)"
+        if source.kind != "f" or target.kind == "f":
+            return f"({c_type}){{0}}"
+        high = f"{c_type.upper().removesuffix('_T')}_MAX"
+        low = high.replace("MAX", "MIN") if target.kind == "i" else "0"
+        as_float = f"({C_TYPES[source]})"
+        return (
+            f"({c_type})({{0}} >= {as_float}{high} ? {high} : {{0}} > {as_float}{low} ? ({c_type}){{0}} : "
+            f"{{0}} < 0 ? {low} : 0)"
+        )
