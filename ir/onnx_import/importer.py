@@ -158,7 +158,7 @@ class _Importer:
             raise InputError(f"unsupported operators (docs/onnx.md lists the supported ones):{listing}")
 
     def lower(self, node: onnx.NodeProto, scope: dict[str, Value], used: set[str]) -> None:
-        if node.domain in _STANDARD_DOMAINS:
+        if self._schema(node):
             node.domain = ""
             onnx.checker.check_node(node, self._checker)
         inputs = [scope[name] if name else None for name in node.input]

@@ -1,7 +1,7 @@
 """The registry of lowerings, and the view of an ONNX node that each one gets."""
 
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -77,3 +77,13 @@ def normalized_axis(axis: int, rank: int) -> int:
 def numpy_dtype(element_type: int) -> DType:
     require(element_type in onnx.helper.get_all_tensor_dtypes(), f"{element_type} is not an ONNX element type")
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
+
+
+def lower_as(node: OnnxNode, b: Builder, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
+    """The first result of another operator's lowering. `attributes` add to the node's own."""
+    results = LOWERINGS[op_type](
+        replace(node, op_type=op_type, inputs=inputs, attributes=node.attributes | attributes), b
+    )
+    first = results if isinstance(results, Value) else results[0]
+    assert isinstance(first, Value)
+    return first

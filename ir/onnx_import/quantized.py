@@ -12,7 +12,7 @@ from alohac.ir.formats import Format
 from alohac.ir.graph import Value, constant
 from alohac.ir.onnx_import.convolution import conv_of
 from alohac.ir.onnx_import.dense import matrix_product
-from alohac.ir.onnx_import.lowering import LOWERINGS, OnnxNode, lowers, normalized_axis, numpy_dtype
+from alohac.ir.onnx_import.lowering import LOWERINGS, OnnxNode, lower_as, lowers, normalized_axis, numpy_dtype
 from alohac.ir.onnx_import.shapes import pick
 from alohac.ir.ops import Dense, Dequantize, Quantize
 from alohac.ir.types import DTYPE_NAMES, F32, I8, I16, I32, U8, DType, integer_range, is_narrow, narrowed
@@ -88,12 +88,6 @@ def _result(node: OnnxNode, b: Builder, y: Value, first: int, dtype: DType) -> V
     return _quantized(b, y, node[first], node.optional(first + 1) or constant(0, dtype))
 
 
-def _float_form(node: OnnxNode, b: Builder, op_type: str, *inputs: Value | None) -> Value:
-    result = LOWERINGS[op_type](replace(node, op_type=op_type, inputs=inputs), b)
-    assert isinstance(result, Value)
-    return result
-
-
 def _bias(node: OnnxNode, b: Builder, index: int) -> Value | None:
     """Its scale is the product of the input's and the weights'."""
     bias = node.optional(index)
@@ -102,7 +96,7 @@ def _bias(node: OnnxNode, b: Builder, index: int) -> Value | None:
 
 @lowers("QLinearConv")
 def _qlinear_conv(node: OnnxNode, b: Builder) -> Value:
-    y = _float_form(node, b, "Conv", _operand(node, b, 0), _operand(node, b, 3, axis=0), _bias(node, b, 8))
+    y = lower_as(node, b, "Conv", _operand(node, b, 0), _operand(node, b, 3, axis=0), _bias(node, b, 8))
     return _result(node, b, y, 6, node[0].dtype)
 
 
@@ -114,14 +108,13 @@ def _qlinear_matmul(node: OnnxNode, b: Builder) -> Value:
 @lowers(*_microsoft("QGemm"))
 def _qgemm(node: OnnxNode, b: Builder) -> Value:
     weights = _operand(node, b, 3, axis=0 if node.get("transB") else 1)
-    gemm = replace(node, attributes=node.attributes | {"beta": node.get("alpha", 1.0)})
-    y = _float_form(gemm, b, "Gemm", _operand(node, b, 0), weights, _bias(node, b, 6))
+    y = lower_as(node, b, "Gemm", _operand(node, b, 0), weights, _bias(node, b, 6), beta=node.get("alpha", 1.0))
     return _result(node, b, y, 7, node[0].dtype) if node.optional(7) else y
 
 
 @lowers(*_microsoft("QLinearAdd", "QLinearMul"))
 def _qlinear_binary(node: OnnxNode, b: Builder) -> Value:
-    y = _float_form(node, b, node.op_type.removeprefix("QLinear"), _operand(node, b, 0), _operand(node, b, 3))
+    y = lower_as(node, b, node.op_type.removeprefix("QLinear"), _operand(node, b, 0), _operand(node, b, 3))
     return _result(node, b, y, 6, node[0].dtype)
 
 
@@ -130,26 +123,25 @@ def _qlinear_binary(node: OnnxNode, b: Builder) -> Value:
 def _qlinear_unary(node: OnnxNode, b: Builder) -> Value:
     x, last = _operand(node, b, 0), node.get("channels_last")
     inner = replace(node, opset=node.get("opset", node.opset))
-    y = _float_form(inner, b, node.op_type.removeprefix("QLinear"), b.move_axis(x, -1, 1) if last else x)
+    y = lower_as(inner, b, node.op_type.removeprefix("QLinear"), b.move_axis(x, -1, 1) if last else x)
     return _result(node, b, b.move_axis(y, 1, -1) if last else y, 3, node[0].dtype)
 
 
 @lowers(*_microsoft("QLinearConcat"))
 def _qlinear_concat(node: OnnxNode, b: Builder) -> Value:
     parts = [_operand(node, b, first) for first in range(2, len(node.inputs), 3)]
-    return _result(node, b, _float_form(node, b, "Concat", *parts), 0, node[2].dtype)
+    return _result(node, b, lower_as(node, b, "Concat", *parts), 0, node[2].dtype)
 
 
 @lowers(*_microsoft("QLinearWhere"))
 def _qlinear_where(node: OnnxNode, b: Builder) -> Value:
-    y = _float_form(node, b, "Where", node[0], _operand(node, b, 1), _operand(node, b, 4))
+    y = lower_as(node, b, "Where", node[0], _operand(node, b, 1), _operand(node, b, 4))
     return _result(node, b, y, 7, node[1].dtype)
 
 
 @lowers("DynamicQuantizeLinear")
 def _dynamic_quantize(node: OnnxNode, b: Builder) -> list[Value]:
-    whole = replace(node, attributes={"keepdims": 0})
-    low, high = (_float_form(whole, b, reduction, node[0]) for reduction in ("ReduceMin", "ReduceMax"))
+    low, high = (lower_as(node, b, reduction, node[0], keepdims=0) for reduction in ("ReduceMin", "ReduceMax"))
     width = call("max", Y, 0.0) - call("min", X, 0.0)
     scale = b.map(call("if_less", 0.0, width, width / 255.0, 1.0), low, high)
     zero = b.map(cast(clamp(call("round", call("neg", X) / Y), 0.0, 255.0), U8), low, scale)
