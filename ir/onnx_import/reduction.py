@@ -3,15 +3,13 @@
 import itertools
 import math
 
-import numpy as np
-
-from alohac.ir.builder import Builder, replaced
-from alohac.ir.expr import Expr, Literal, X, Y, Z, call
-from alohac.ir.graph import Value, constant
+from alohac.ir.builder import Builder
+from alohac.ir.expr import Expr, X, Y, Z, call
+from alohac.ir.graph import Value
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis
 from alohac.ir.ops import Reduce, Softmax
 from alohac.ir.ops.reduce import ReduceKind
-from alohac.ir.types import I64, Ints
+from alohac.ir.types import Ints
 
 # What is reduced, how, and what follows.
 _REDUCTIONS: dict[str, tuple[Expr, ReduceKind, Expr]] = {
@@ -34,7 +32,7 @@ def reduce_axes(b: Builder, kind: ReduceKind, x: Value, axes: Ints) -> Value:
     return x
 
 
-def _without_axes(node: OnnxNode, b: Builder, x: Value, axes: Ints) -> Value:
+def without_axes(node: OnnxNode, b: Builder, x: Value, axes: Ints) -> Value:
     if node.get("keepdims", 1):
         return x
     return b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
@@ -52,27 +50,20 @@ def _reduce(node: OnnxNode, b: Builder) -> Value:
     listed = node.ints(1, "axes") or (() if node.get("noop_with_empty_axes") else range(rank))
     axes = tuple(sorted({normalized_axis(axis, rank) for axis in listed}))
     if node.op_type == "ReduceLogSumExp":
-        return _without_axes(node, b, b.map(X + call("log", Y), *_log_sum_exp(b, x, axes)), axes)
+        return without_axes(node, b, b.map(X + call("log", Y), *_log_sum_exp(b, x, axes)), axes)
     before, kind, after = _REDUCTIONS[node.op_type]
-    return _without_axes(node, b, b.map(after, reduce_axes(b, kind, b.map(before, x), axes)), axes)
+    return without_axes(node, b, b.map(after, reduce_axes(b, kind, b.map(before, x), axes)), axes)
 
 
-@lowers("ArgMax", "ArgMin")
-def _arg_extreme(node: OnnxNode, b: Builder) -> Value:
-    """The first, or last, of the positions that hold the extreme."""
-    x, axis, last = node[0], node.axis(0), node.get("select_last_index", 0)
-    extreme = b.apply(Reduce("max" if node.op_type == "ArgMax" else "min", (axis,)), x)
-    positions = np.arange(x.shape[axis], dtype=I64).reshape(replaced((1,) * x.type.rank, axis, -1))
-    elsewhere = Literal(0 if last else x.shape[axis] - 1, I64)
-    found = b.map(call("where", call("equal", X, Y), Z, elsewhere), x, extreme, constant(positions))
-    return _without_axes(node, b, b.apply(Reduce("max" if last else "min", (axis,)), found), (axis,))
+def normalized_rows(node: OnnxNode, b: Builder) -> tuple[Value, int]:
+    """The input of a softmax or its kin, and its axis. Before opset 13, that takes in every later axis."""
+    x, axis = node[0], node.axis(-1 if node.opset >= 13 else 1)
+    return x if node.opset >= 13 else b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), axis
 
 
 @lowers("Softmax", "LogSoftmax")
 def _softmax(node: OnnxNode, b: Builder) -> Value:
-    x, axis = node[0], node.axis(-1 if node.opset >= 13 else 1)
-    if node.opset < 13:  # these normalise over every axis from `axis` on
-        x = b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    x, axis = normalized_rows(node, b)
     if node.op_type == "Softmax":
         y = b.move_axis(b.apply(Softmax(), b.move_axis(x, axis, -1)), -1, axis)
     else:

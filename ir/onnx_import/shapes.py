@@ -121,6 +121,10 @@ def pick(b: Builder, x: Value, axis: int, indices: Array) -> Value:
     return b.reshape(picked, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
+def flipped(b: Builder, x: Value, axis: int) -> Value:
+    return pick(b, x, axis, np.arange(x.shape[axis])[::-1])
+
+
 @lowers("Gather")
 def _gather(node: OnnxNode, b: Builder) -> Value:
     if node[1].is_constant:
