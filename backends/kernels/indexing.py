@@ -8,10 +8,11 @@ from typing import Any
 from alohac.backends.emit.code import Code, Index, address
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
-from alohac.backends.kernels.costs import Work
+from alohac.backends.kernels.costs import Work, formula_work
 from alohac.backends.kernels.dialects import Scalars
 from alohac.backends.kernels.isa import PricedKernel
-from alohac.ir.expr import X, Y, call
+from alohac.backends.kernels.regions import RegionPoolKernel
+from alohac.ir.expr import Expr, Literal, X, Y, call
 from alohac.ir.graph import Node
 from alohac.ir.ops.cumulate import Cumulate
 from alohac.ir.ops.scatter import Scatter
@@ -25,9 +26,17 @@ def _extents(shape: Ints, axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
-def _combined(f: Function, function: str, a: str, b: str) -> str:
+def _combination(name: str, dtype: DType) -> Expr:
+    if name == "logsum":  # equal operands may be infinite, and then have no difference
+        apart = call("if_less", X, Y, Y, X) + call("log1p", call("exp", call("neg", call("abs", X - Y))))
+        return call("where", call("equal", X, Y), X + Literal(math.log(2), dtype), apart)
+    function = {"sum": "add", "prod": "mul"}.get(name, name)
+    return call(_ON_BOOLS[function] if dtype == BOOL else function, X, Y)
+
+
+def _combined(f: Function, name: str, a: str, b: str) -> str:
     dtype = f.node.output.dtype
-    return Scalars(f.unit).apply(call(_ON_BOOLS[function] if dtype == BOOL else function, X, Y), [a, b], [dtype] * 2)
+    return Scalars(f.unit).apply(_combination(name, dtype), [a, b], [dtype] * 2)
 
 
 @dataclass(frozen=True)
@@ -76,7 +85,9 @@ class CumulateKernel(PricedKernel[Cumulate]):
         return [0]
 
     def work(self, node: Node) -> Work:
-        return Work(call=1).add(node.output.type.size, scalar=4, round=1)
+        dtype = node.output.dtype
+        step = formula_work(_combination(self.op(node).kind, dtype), (dtype, dtype), 1)
+        return Work(call=1).add(node.output.type.size, step, scalar=3, round=1)
 
     def write(self, f: Function) -> str:
         op, x = self.op(f.node), f.node.inputs[0]
@@ -89,8 +100,8 @@ class CumulateKernel(PricedKernel[Cumulate]):
                 f.line(f"y[{start + index}] = x[{start + index}];")
             if extent > 1:
                 with f.loop("i", range(inner, extent * inner), scoped=False) as index:
-                    at, function = start + index, "add" if op.kind == "sum" else "mul"
-                    f.line(f"y[{at}] = {_combined(f, function, f'y[{at + -inner}]', f'x[{at}]')};")
+                    at = start + index
+                    f.line(f"y[{at}] = {_combined(f, op.kind, f'y[{at + -inner}]', f'x[{at}]')};")
         return f"{op.kind} along axis {op.axis}"
 
 
@@ -161,4 +172,4 @@ class SortKernel(PricedKernel[Sort]):
             f.row(["const int32_t leaf = heap[size];", "heap[size] = heap[0];", f"{sift}(row, heap, size, 0, leaf);"])
 
 
-KERNELS: tuple[type[PricedKernel[Any]], ...] = (ScatterKernel, CumulateKernel, SortKernel)
+KERNELS: tuple[type[PricedKernel[Any]], ...] = (ScatterKernel, CumulateKernel, SortKernel, RegionPoolKernel)

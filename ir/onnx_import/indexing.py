@@ -13,7 +13,8 @@ from alohac.ir.errors import require
 from alohac.ir.expr import Literal, X, Y, Z, call, cast, clamp, integer
 from alohac.ir.graph import Value, constant
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis, numpy_dtype
-from alohac.ir.ops import Gather
+from alohac.ir.onnx_import.typed import converted
+from alohac.ir.ops import Broadcast, Gather
 from alohac.ir.ops.scatter import Combination, Scatter
 from alohac.ir.types import I32, I64, DType, Ints, TensorType, dense_strides
 
@@ -24,6 +25,12 @@ def positions(size: int, axis: int, rank: int, dtype: DType = I32) -> Value:
     """0 to `size` along one of `rank` axes."""
     shape = TensorType(replaced((1,) * rank, axis, size), dtype).shape
     return constant(np.arange(size).reshape(shape), dtype)
+
+
+def zeros(b: Builder, shape: Ints, like: Value) -> Value:
+    """Zeros that take no flash: a map makes the first from an element of `like`, so they are not folded."""
+    first = b.crop(like, (0,) * like.type.rank, (1,) * like.type.rank)
+    return b.apply(Broadcast(shape), b.reshape(b.map(Literal(0, like.dtype), first), ()))
 
 
 def clamped(b: Builder, x: Value, low: int, high: int) -> Value:
@@ -78,16 +85,32 @@ def _gather_elements(node: OnnxNode, b: Builder) -> Value:
     return take_along(b, node[0], node[1], node.axis(0))
 
 
-def _scatter(node: OnnxNode) -> Scatter:
-    combine = node.get("reduction", "none")
-    require(combine in _COMBINATIONS, f"reduction {combine!r} is not valid")
-    return Scatter(0, combine)
+def _scattered(node: OnnxNode, b: Builder, x: Value, indices: Value) -> Value:
+    """The node's updates, written along the first axis of x, which is its data reshaped."""
+    combine, updates = node.get("reduction", "none"), node[2]
+    require(combine in (*_COMBINATIONS, "mean"), f"reduction {combine!r} is not valid")
+    y = (
+        _scattered_mean(b, x, indices, updates)
+        if combine == "mean"
+        else b.apply(Scatter(0, combine), x, indices, updates)
+    )
+    return b.reshape(y, node[0].shape)
+
+
+def _scattered_mean(b: Builder, x: Value, indices: Value, updates: Value) -> Value:
+    """The mean of an entry and its updates. That of integers is rounded down."""
+    wide = I64 if x.dtype.kind != "f" and x.dtype.itemsize < 8 else x.dtype
+    add, one = Scatter(0, "add"), Literal(1, wide)
+    sums = b.apply(add, converted(b, x, wide), indices, converted(b, updates, wide))
+    counts = b.apply(add, b.map(one, x), indices, b.map(one, updates))
+    mean = X / Y if wide.kind == "f" else call("if_less", X, X / Y * Y, X / Y - one, X / Y)
+    return converted(b, b.map(mean, sums, counts), x.dtype)
 
 
 @lowers("Scatter", "ScatterElements")
 def _scatter_elements(node: OnnxNode, b: Builder) -> Value:
     x, offsets = node[0], _element_offsets(b, node[0], node[1], node.axis(0))
-    return b.reshape(b.apply(_scatter(node), b.reshape(x, (x.type.size,)), offsets, node[2]), x.shape)
+    return _scattered(node, b, b.reshape(x, (x.type.size,)), offsets)
 
 
 def _indexed_slices(b: Builder, x: Value, indices: Value, batch_axes: int) -> Sequence[Value]:
@@ -107,7 +130,7 @@ def _gather_nd(node: OnnxNode, b: Builder) -> Value:
 
 @lowers("ScatterND")
 def _scatter_nd(node: OnnxNode, b: Builder) -> Value:
-    return b.reshape(b.apply(_scatter(node), *_indexed_slices(b, node[0], node[1], 0), node[2]), node[0].shape)
+    return _scattered(node, b, *_indexed_slices(b, node[0], node[1], 0))
 
 
 @lowers("TensorScatter")
@@ -154,7 +177,7 @@ def _one_hot(node: OnnxNode, b: Builder) -> Value:
     axis = normalized_axis(node.get("axis", -1), rank)
     classes = positions(depth, axis, rank)
     indices = b.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    indices = clamped(b, indices if indices.dtype in (I32, I64) else b.map(cast(X, I64), indices), -depth - 1, depth)
+    indices = clamped(b, indices if indices.dtype == I32 else converted(b, indices, I64), -depth - 1, depth)
     if node.opset >= 11:
         indices = b.map(call("if_less", X, integer(0), X + integer(depth), X), indices)
     hot = b.map(call("equal", X, Y), indices, classes)

@@ -1,13 +1,12 @@
 """Operators that order the elements along an axis, or accumulate them."""
 
 from alohac.ir.builder import Builder, replaced
-from alohac.ir.errors import require
 from alohac.ir.expr import X, Y, call, cast, integer
 from alohac.ir.graph import Value
 from alohac.ir.onnx_import.indexing import positions, take_along
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis
 from alohac.ir.onnx_import.reduction import normalized_rows, without_axes
-from alohac.ir.onnx_import.shapes import flipped
+from alohac.ir.onnx_import.shapes import flipped, known_number
 from alohac.ir.ops import Pad
 from alohac.ir.ops.cumulate import Cumulate
 from alohac.ir.ops.sort import Sort
@@ -21,9 +20,8 @@ def ranked(b: Builder, x: Value, axis: int, count: int, descending: bool) -> Val
 
 @lowers("TopK")
 def _top_k(node: OnnxNode, b: Builder) -> list[Value]:
-    x, axis, listed = node[0], node.axis(-1), node.ints(1, "k")
-    require(len(listed) == 1, "k must be one number")
-    indices = ranked(b, x, axis, listed[0], bool(node.get("largest", 1)))
+    x, axis = node[0], node.axis(-1)
+    indices = ranked(b, x, axis, known_number(node, 1, "k"), bool(node.get("largest", 1)))
     return [take_along(b, x, indices, axis), b.map(cast(X, I64), indices)]
 
 
@@ -56,7 +54,11 @@ def cumulated(b: Builder, op: Cumulate, x: Value, exclusive: bool, reverse: bool
 
 @lowers("CumSum", "CumProd")
 def _cumulate(node: OnnxNode, b: Builder) -> Value:
-    listed = node.ints(1, "axis")
-    require(len(listed) == 1, "axis must be one number")
-    op = Cumulate("sum" if node.op_type == "CumSum" else "prod", normalized_axis(listed[0], node[0].type.rank))
+    axis = normalized_axis(known_number(node, 1, "axis"), node[0].type.rank)
+    op = Cumulate("sum" if node.op_type == "CumSum" else "prod", axis)
     return cumulated(b, op, node[0], node.get("exclusive", 0), node.get("reverse", 0))
+
+
+@lowers("LogCumSumExp")
+def _log_cum_sum_exp(node: OnnxNode, b: Builder) -> Value:
+    return b.apply(Cumulate("logsum", node.axis(0)), node[0])

@@ -1,17 +1,18 @@
 """RNN, GRU and LSTM: one `recurrent` node for each direction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from alohac.ir.builder import Builder
 from alohac.ir.errors import require
-from alohac.ir.expr import Expr, X, Y, clamp
+from alohac.ir.expr import Expr, X, Y, call, clamp
 from alohac.ir.graph import Value, constant
 from alohac.ir.onnx_import.elementwise import ACTIVATIONS
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers
+from alohac.ir.onnx_import.ragged import run_ragged
 from alohac.ir.ops import Recurrent
-from alohac.ir.ops.recurrent import GATES, Cell
+from alohac.ir.ops.recurrent import GATES, SIGMOID, Cell
 from alohac.ir.types import F32
 
 # Each operator's activations, by their attribute in the IR, with ONNX's defaults.
@@ -26,6 +27,11 @@ _TAKES = {
 }
 
 
+def _clipped(node: OnnxNode, activation: Expr) -> Expr:
+    limit = node.get("clip")
+    return activation.of(clamp(X, -limit, limit)) if limit else activation
+
+
 def _activations(node: OnnxNode, directions: int) -> Iterator[dict[str, Expr]]:
     roles = _ROLES[node.op_type]
     spelled = {name.lower(): name for name in ACTIVATIONS}
@@ -38,9 +44,8 @@ def _activations(node: OnnxNode, directions: int) -> Iterator[dict[str, Expr]]:
             require(names[0].lower() in spelled, f"the activation {names[0]!r} is not supported")
             name = spelled[names.pop(0).lower()]
             given = {key: values.pop(0) for key, values in parameters.items() if values and name in _TAKES[key]}
-            chosen[role] = ACTIVATIONS[name](given)
-            if (limit := node.get("clip")) and role != "squash":
-                chosen[role] = chosen[role].of(clamp(X, -limit, limit))
+            activation = ACTIVATIONS[name](given)
+            chosen[role] = activation if role == "squash" else _clipped(node, activation)
         yield chosen
 
 
@@ -53,11 +58,18 @@ def _merged_bias(b: Builder, bias: Value, cell: Cell) -> Value:
     return b.concat([b.take(total, 0, 0, 2), b.take(bias, 0, 2, 1), b.take(bias, 0, 5, 1)], 0)
 
 
+def _coupled(b: Builder, by_gate: Value) -> Value:
+    """The forget gate gets the input gate's parameters negated, as 1 - sigmoid(x) is sigmoid(-x)."""
+    forget = b.map(call("neg", X), b.take(by_gate, 0, 0, 1))
+    return b.concat(
+        [b.take(by_gate, 0, 0, 2), forget, *[b.take(by_gate, 0, gate, 1) for gate in range(3, by_gate.shape[0])]], 0
+    )
+
+
 @lowers("RNN", "GRU", "LSTM")
 def _recurrent(node: OnnxNode, b: Builder) -> list[Value | None]:
     cells: dict[str, Cell] = {"RNN": "rnn", "GRU": "gru", "LSTM": "lstm"}
     cell: Cell = "gru_reset_after" if node.get("linear_before_reset") else cells[node.op_type]
-    require(not node.get("input_forget"), "input_forget is not supported")
     batch_first, direction = node.get("layout", 0), node.get("direction", "forward")
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}.get(direction, [])
     require(len(backwards) == node[1].shape[0], f"direction {direction!r} does not fit weights {node[1].type}")
@@ -68,12 +80,9 @@ def _recurrent(node: OnnxNode, b: Builder) -> list[Value | None]:
     x, gates, units = time_first(node[0]), GATES[cell], node[2].shape[-1]
     time, batch, width = x.shape
     lengths = node.optional(4)
-    require(
-        lengths is None or (lengths.is_constant and (lengths.array == time).all()),
-        "sequences of different lengths are not supported; export the model without sequence_lens",
-    )
+    lengths = None if lengths and lengths.is_constant and (lengths.array == time).all() else lengths
     states = [value and time_first(value) for value in map(node.optional, (5, 6) if cell == "lstm" else (5,))]
-    results = []
+    results: list[Sequence[Value]] = []
     for index, activations in enumerate(_activations(node, len(backwards))):
 
         def own(value: Value | None, *shape: int, index: int = index) -> Value:
@@ -85,7 +94,11 @@ def _recurrent(node: OnnxNode, b: Builder) -> list[Value | None]:
         if node.optional(7):
             rest.append(own(node[7], 3, units))
         op = Recurrent(cell, backwards[index], any(node.wanted[:1]), **activations)
-        results.append(b.emit(op, x, weights, bias, *rest))
+        if node.get("input_forget"):
+            require(op.gate == _clipped(node, SIGMOID), "input_forget is supported only with sigmoid gates")
+            weights, bias, *rest[2:] = (_coupled(b, value) for value in (weights, bias, *rest[2:]))
+        operands = (x, weights, bias, *rest)
+        results.append(run_ragged(b, op, operands, lengths, any(node.wanted[2:])) if lengths else b.emit(op, *operands))
 
     by_output = list(zip(*results, strict=True))
     last = [

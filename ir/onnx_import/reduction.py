@@ -3,13 +3,17 @@
 import itertools
 import math
 
+import numpy as np
+
 from alohac.ir.builder import Builder
-from alohac.ir.expr import Expr, X, Y, Z, call
-from alohac.ir.graph import Value
+from alohac.ir.errors import require
+from alohac.ir.expr import Expr, Literal, X, Y, call, clamp
+from alohac.ir.graph import Value, constant
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis
+from alohac.ir.onnx_import.typed import as_float, converted, float_map
 from alohac.ir.ops import Reduce, Softmax
 from alohac.ir.ops.reduce import ReduceKind
-from alohac.ir.types import Ints
+from alohac.ir.types import BOOL, U8, DType, Ints, integer_range
 
 # What is reduced, how, and what follows.
 _REDUCTIONS: dict[str, tuple[Expr, ReduceKind, Expr]] = {
@@ -25,8 +29,16 @@ _REDUCTIONS: dict[str, tuple[Expr, ReduceKind, Expr]] = {
 }
 
 
+def _of_nothing(kind: ReduceKind, dtype: DType) -> float:
+    low, high, undefined = (-math.inf, math.inf, math.nan) if dtype.kind == "f" else (*integer_range(dtype), 0)
+    return {"max": low, "min": high, "mean": undefined, "prod": 1}.get(kind, 0)
+
+
 def reduce_axes(b: Builder, kind: ReduceKind, x: Value, axes: Ints) -> Value:
     """One node for each run of adjacent axes."""
+    if not x.type.size:
+        shape = x.type.with_shape(tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))).shape
+        return constant(np.full(shape, _of_nothing(kind, x.dtype), x.dtype))
     for _, run in itertools.groupby(enumerate(axes), lambda pair: pair[1] - pair[0]):
         x = b.apply(Reduce(kind, tuple(axis for _, axis in run)), x)
     return x
@@ -38,10 +50,11 @@ def without_axes(node: OnnxNode, b: Builder, x: Value, axes: Ints) -> Value:
     return b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
-def _log_sum_exp(b: Builder, x: Value, axes: Ints) -> tuple[Value, Value]:
-    """As the largest element and the sum relative to it, so that nothing overflows."""
-    largest = reduce_axes(b, "max", x, axes)
-    return largest, reduce_axes(b, "sum", b.map(call("exp", X - Y), x, largest), axes)
+def _log_sum_exp(b: Builder, x: Value, axes: Ints) -> Value:
+    """Sums relative to the largest element, so that nothing overflows."""
+    limit = float(np.finfo(x.dtype).max)  # an infinity less itself would be NaN
+    largest = b.map(clamp(X, Literal(-limit, x.dtype), Literal(limit, x.dtype)), reduce_axes(b, "max", x, axes))
+    return b.map(X + call("log", Y), largest, reduce_axes(b, "sum", b.map(call("exp", X - Y), x, largest), axes))
 
 
 @lowers(*_REDUCTIONS, "ReduceLogSumExp")
@@ -50,9 +63,30 @@ def _reduce(node: OnnxNode, b: Builder) -> Value:
     listed = node.ints(1, "axes") or (() if node.get("noop_with_empty_axes") else range(rank))
     axes = tuple(sorted({normalized_axis(axis, rank) for axis in listed}))
     if node.op_type == "ReduceLogSumExp":
-        return without_axes(node, b, b.map(X + call("log", Y), *_log_sum_exp(b, x, axes)), axes)
-    before, kind, after = _REDUCTIONS[node.op_type]
-    return without_axes(node, b, b.map(after, reduce_axes(b, kind, b.map(before, x), axes)), axes)
+        y = _log_sum_exp(b, as_float(b, x), axes)
+    else:
+        before, kind, after = _REDUCTIONS[node.op_type]
+        x = as_float(b, x) if after != X or kind == "mean" else converted(b, x, U8) if x.dtype == BOOL else x
+        y = b.map(after, reduce_axes(b, kind, b.map(before, x), axes))
+    return without_axes(node, b, converted(b, y, node[0].dtype), axes)
+
+
+def lp_parts(p: float) -> tuple[Expr, Expr]:
+    """What an Lp norm sums, and what it makes of the sum."""
+    require(p > 0, "p must be positive")
+    cheaper = {1.0: (call("abs", X), X), 2.0: (X * X, call("sqrt", X))}
+    return cheaper.get(p) or (call("pow", call("abs", X), float(p)), call("pow", X, 1 / p))
+
+
+def lp_norm(b: Builder, x: Value, axes: Ints, p: float) -> Value:
+    power, root = lp_parts(p)
+    return float_map(b, root, reduce_axes(b, "sum", float_map(b, power, x), axes))
+
+
+@lowers("LpNormalization")
+def _lp_normalization(node: OnnxNode, b: Builder) -> Value:
+    norm = lp_norm(b, node[0], (node.axis(-1),), node.get("p", 2))
+    return b.map(X / Y, node[0], float_map(b, call("if_less", 0.0, X, X, X + 1.0), norm))
 
 
 def normalized_rows(node: OnnxNode, b: Builder) -> tuple[Value, int]:
@@ -61,12 +95,21 @@ def normalized_rows(node: OnnxNode, b: Builder) -> tuple[Value, int]:
     return x if node.opset >= 13 else b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), axis
 
 
+def _log_softmax(b: Builder, x: Value, axes: Ints) -> Value:
+    """The largest elements are counted apart from the sum of the rest, so a probability near 1 keeps its digits."""
+    shifted = b.map(X - Y, x, reduce_axes(b, "max", x, axes))
+    rest, ties = (
+        reduce_axes(b, "sum", float_map(b, call("if_less", X, 0.0, *terms), shifted), axes)
+        for terms in ((call("exp", X), 0.0), (0.0, X + 1.0))
+    )
+    return b.map(X - Y, shifted, float_map(b, call("log1p", X + (Y - 1.0)), rest, ties))
+
+
 @lowers("Softmax", "LogSoftmax")
 def _softmax(node: OnnxNode, b: Builder) -> Value:
     x, axis = normalized_rows(node, b)
     if node.op_type == "Softmax":
         y = b.move_axis(b.apply(Softmax(), b.move_axis(x, axis, -1)), -1, axis)
     else:
-        largest, total = _log_sum_exp(b, x, (axis,))
-        y = b.map(X - Y - Z, x, largest, b.map(call("log", X), total))
+        y = _log_softmax(b, x, (axis,))
     return b.reshape(y, node[0].shape)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from alohac.ir.graph import Value, constant
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis
 from alohac.ir.ops import Broadcast, Gather, Pad, Slice
 from alohac.ir.ops.elementwise import broadcast_shape
-from alohac.ir.types import F32, I32, I64, Array, ceil_div
+from alohac.ir.types import F32, I32, I64, Array, Ints, TensorType, ceil_div
 
 
 @lowers("Constant")
@@ -25,6 +26,24 @@ def _constant(node: OnnxNode, b: Builder) -> Value:
 @lowers("ConstantOfShape")
 def _constant_of_shape(node: OnnxNode, b: Builder) -> Value:
     return b.apply(Broadcast(node.ints(0, "shape")), constant(node.get("value", np.float32(0)).reshape(())))
+
+
+@lowers("Range")
+def _range(node: OnnxNode, b: Builder) -> Value:
+    start, limit, delta = (known_number(node, index, name) for index, name in enumerate(("start", "limit", "delta")))
+    require(delta, "delta must not be zero")
+    count = ceil_div(limit - start, delta) if isinstance(delta, int) else np.ceil((limit - start) / delta)
+    require(count < math.inf, "it has no end")
+    result = TensorType((int(max(0, count)),), node[0].dtype)
+    return constant(start + np.arange(result.size) * delta, result.dtype)
+
+
+def known_number(node: OnnxNode, index: int, name: str) -> Any:
+    """A constant argument as a Python int or float."""
+    array = node.known(index, name)
+    if array is None or array.size != 1 or not np.isfinite(array).all():
+        raise IRError(f"{name} must be one finite number")
+    return array.item()
 
 
 @lowers("Shape")
@@ -125,11 +144,13 @@ def flipped(b: Builder, x: Value, axis: int) -> Value:
     return pick(b, x, axis, np.arange(x.shape[axis])[::-1])
 
 
+def entries(b: Builder, x: Value, axis: int, indices: Value) -> Value:
+    return pick(b, x, axis, indices.array) if indices.is_constant else b.apply(Gather(axis), x, indices)
+
+
 @lowers("Gather")
 def _gather(node: OnnxNode, b: Builder) -> Value:
-    if node[1].is_constant:
-        return pick(b, node[0], node.axis(0), node[1].array)
-    return b.apply(Gather(node.axis(0)), node[0], node[1])
+    return entries(b, node[0], node.axis(0), node[1])
 
 
 @lowers("Expand")
@@ -145,23 +166,36 @@ def _tile(node: OnnxNode, b: Builder) -> Value:
     return b.reshape(repeated, [count * size for count, size in pairs])
 
 
+def _filled(b: Builder, x: Value, before: Ints, after: Ints, fill: Value) -> Value:
+    """The IR's pad has its fill as a float, so any other is concatenated."""
+    if any(before + after) and fill.is_constant and (fill.dtype.kind == "f" or abs(fill.array.item()) <= 2**53):
+        return b.apply(Pad(before, after, fill.array.item()), x)
+    for axis, ends in enumerate(zip(before, after, strict=True)):
+        first, last = ([b.apply(Broadcast(replaced(x.shape, axis, size)), fill)] if size else [] for size in ends)
+        x = b.concat([*first, x, *last], axis)
+    return x
+
+
 @lowers("Pad")
 def _pad(node: OnnxNode, b: Builder) -> Value:
     x, rank, listed = node[0], node[0].type.rank, node.ints(1, "pads")
-    axes = node.ints(3, "axes", range(rank))
+    axes = [normalized_axis(axis, rank) for axis in node.ints(3, "axes", range(rank))]
     require(len(listed) == 2 * len(axes), f"it needs {2 * len(axes)} pads, not {len(listed)}")
     pads = np.zeros((2, rank), I64)
-    pads[:, list(axes)] = np.reshape(listed, (2, -1))
+    pads[:, axes] = np.reshape(listed, (2, -1))
+    mode, shape = node.get("mode", "constant"), x.type.with_shape(tuple((x.shape + pads.sum(axis=0)).tolist())).shape
     trimmed = np.maximum(-pads, 0)
-    x = b.crop(x, tuple(trimmed[0].tolist()), tuple((x.shape - trimmed.sum(axis=0)).tolist()))
+    kept = tuple((x.shape - trimmed.sum(axis=0)).tolist())
     before, after = map(tuple, np.maximum(pads, 0).tolist())
-    mode = node.get("mode", "constant")
     if mode == "constant":
-        fill = node.known(2, "value")
-        return b.apply(Pad(before, after, 0.0 if fill is None or not fill.size else float(fill.item())), x)
+        fill = node.optional(2)
+        fill = b.reshape(fill if fill and fill.type.size else constant(node.get("value", 0), x.dtype), ())
+        if min(kept, default=1) <= 0:
+            return b.apply(Broadcast(shape), fill)
+        return _filled(b, b.crop(x, tuple(trimmed[0].tolist()), kept), before, after, fill)
+    x = b.crop(x, tuple(trimmed[0].tolist()), kept)
     if mode not in ("reflect", "edge", "wrap"):
         raise IRError(f"mode {mode!r} is not valid")
-    Pad(before, after).infer([x.type])  # refuses absurd sizes before their indices are made
     for axis, ends in enumerate(zip(before, after, strict=True)):
         if any(ends):
             x = pick(b, x, axis, np.pad(np.arange(x.shape[axis]), ends, mode))

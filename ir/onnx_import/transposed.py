@@ -1,0 +1,99 @@
+"""Operators that spread each input over a window of the result."""
+
+import itertools
+import math
+
+import numpy as np
+
+from alohac.ir.builder import Builder, replaced
+from alohac.ir.errors import require
+from alohac.ir.graph import Value, constant
+from alohac.ir.onnx_import.convolution import convolved, tap_positions, window_of
+from alohac.ir.onnx_import.indexing import zeros
+from alohac.ir.onnx_import.lowering import OnnxNode, lowers
+from alohac.ir.onnx_import.shapes import pick
+from alohac.ir.ops import Broadcast, Conv, Pad
+from alohac.ir.ops.scatter import Scatter
+from alohac.ir.ops.window import Axis, window_axes
+from alohac.ir.types import I32, Ints, ceil_div
+
+
+def _phase_filters(b: Builder, weights: Value, groups: int, axes: list[Axis]) -> Value:
+    """From [in, out / groups, *taps] to [groups * phases * out / groups, *taps of a phase, in / groups]."""
+    (inputs, per_group, *_), rank = weights.shape, len(axes)
+    weights = b.apply(Pad((0,) * (2 + rank), (0, 0, *(1,) * rank)), weights)  # the zero for the gaps between taps
+    for index, axis in reversed(list(enumerate(axes, 2))):
+        reach = ceil_div(axis.span, axis.stride)
+        weights.type.with_shape(replaced(weights.shape, index, reach * axis.stride))  # refuses absurd sizes at once
+        tap, gap = np.divmod(np.arange(reach * axis.stride).reshape(reach, axis.stride)[::-1], axis.dilation)
+        weights = pick(b, weights, index, np.where(gap, axis.taps, np.minimum(tap, axis.taps)))
+    weights = b.reshape(weights, (groups, inputs // groups, *weights.shape[1:]))
+    weights = b.transpose(weights, (0, *range(4, 3 + 2 * rank, 2), 2, *range(3, 3 + 2 * rank, 2), 1))
+    return b.reshape(
+        weights, (groups * math.prod(axis.stride for axis in axes) * per_group, *weights.shape[2 + rank :])
+    )
+
+
+@lowers("ConvTranspose")
+def _conv_transpose(node: OnnxNode, b: Builder) -> Value:
+    """One convolution computes every phase of the stride as channels of its own, which are then interleaved."""
+    x, weights, groups = node[0], node[1], node.get("group", 1)
+    strides, dilations, pads = window_of(node, weights.shape[2:])
+    (batch, channels, *sizes), (inputs, per_group, *taps) = x.shape, weights.shape
+    require(groups > 0 and inputs == channels and not inputs % groups, f"weights {weights.type} do not fit {x.type}")
+    rank, axes = len(sizes), list(map(Axis, sizes, taps, strides, dilations))
+    starts, outputs = _transposed_extent(node, sizes, [axis.span for axis in axes], strides, pads)
+    require(min(outputs) > 0, "its pads leave no result")
+    filters, bias = _phase_filters(b, weights, groups, axes), node.optional(2)
+    if bias:
+        bias = b.apply(Broadcast((groups, math.prod(strides), per_group)), b.reshape(bias, (groups, 1, per_group)))
+        bias = b.reshape(bias, filters.shape[:1])
+
+    steps = [ceil_div(start + size, stride) for start, size, stride in zip(starts, outputs, strides, strict=True)]
+    before = tuple(reach - 1 for reach in filters.shape[1:-1])
+    after = tuple(max(0, step - size) for step, size in zip(steps, sizes, strict=True))
+    y = convolved(b, Conv(pads=before + after, groups=groups), b.move_axis(x, 1, -1), filters, bias)
+
+    grid = y.shape[1:-1]
+    y = b.reshape(y, (batch, *grid, groups, *strides, per_group))
+    interleaved = [axis for index in range(rank) for axis in (1 + index, 2 + rank + index)]
+    y = b.transpose(y, (0, *interleaved, 1 + rank, 2 + 2 * rank))
+    y = b.reshape(y, (batch, *(n * stride for n, stride in zip(grid, strides, strict=True)), groups * per_group))
+    y = b.crop(y, (0, *starts, 0), (batch, *outputs, groups * per_group))
+    return b.move_axis(y, -1, 1)
+
+
+def _transposed_extent(
+    node: OnnxNode, sizes: list[int], spans: list[int], strides: Ints, pads: Ints
+) -> tuple[Ints, Ints]:
+    """Where the result starts in the full transposed convolution, and its size."""
+    rank, mode = len(sizes), node.get("auto_pad") or "NOTSET"
+    extra = node.get("output_padding") or [0] * rank
+    full = [(n - 1) * stride + span + more for n, stride, span, more in zip(sizes, strides, spans, extra, strict=True)]
+    if wanted := node.get("output_shape"):
+        require(len(wanted) >= rank, f"output_shape must have {rank} sizes")
+        outputs = tuple(wanted[-rank:])
+    elif mode.startswith("SAME"):
+        outputs = tuple(n * stride for n, stride in zip(sizes, strides, strict=True))
+    else:
+        return pads[:rank], tuple(n - pads[axis] - pads[axis + rank] for axis, n in enumerate(full))
+    totals = [max(0, n - size) for n, size in zip(full, outputs, strict=True)]
+    return tuple(total // 2 if mode == "SAME_UPPER" else ceil_div(total, 2) for total in totals), outputs
+
+
+@lowers("Col2Im")
+def _col2im(node: OnnxNode, b: Builder) -> Value:
+    """Adds up the overlapping blocks along one axis at a time."""
+    x, sizes, taps = node[0], node.ints(1, "image_shape"), node.ints(2, "block_shape")
+    axes, rank = window_axes(sizes, taps, *window_of(node, taps, sizes)), len(sizes)
+    blocks = [axis.outputs for axis in axes]
+    fits = x.type.rank == 3 and not x.shape[1] % math.prod(taps) and x.shape[2] == math.prod(blocks)
+    require(fits, f"{x.type} does not hold {blocks} blocks of {list(taps)}")
+    x = b.reshape(x, (x.shape[0], x.shape[1] // math.prod(taps), *taps, *blocks))
+    x = b.transpose(x, (0, 1, *itertools.chain(*((2 + index, 2 + rank + index) for index in range(rank)))))
+    for index, axis in enumerate(axes, 2):
+        image, at = zeros(b, (*x.shape[:index], axis.size, *x.shape[index + 2 :]), x), tap_positions(axis).T
+        x = b.apply(
+            Scatter(index, "add"), image, constant(np.where(at < 0, axis.size, np.minimum(at, axis.size)), I32), x
+        )
+    return x
