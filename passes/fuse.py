@@ -6,10 +6,16 @@ from functools import partial
 
 from alohac.ir.expr import Expr, Operand
 from alohac.ir.graph import Graph, Node, Value
-from alohac.ir.ops import Conv, Linear, Map, Pad, Pool
+from alohac.ir.op import is_image
+from alohac.ir.ops import Conv, Dense, Linear, Map, Pad, Pool, Reshape
+from alohac.ir.ops.strided import StridedMatMul
 from alohac.ir.rewrite import Rewriter, made_by, rewrite
 from alohac.ir.target import Target, choose_kernel
 from alohac.ir.types import Ints
+from alohac.passes.matmuls import read_through_views, write_transposed
+from alohac.passes.rows import fuse_rows
+from alohac.passes.simplify import merge_reshapes
+from alohac.passes.volumes import conv_by_planes, pool_by_planes
 
 # Keeps expressions readable, register pressure low, and fusing linear in the length of a chain.
 MAX_TERMS = 48
@@ -58,7 +64,32 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
         return None
 
     # Layers go first, so that each keeps the map that narrows its sums.
-    return rewrite(fuse_maps(rewrite(graph, into_layer)), into_layer)
+    layers = partial(read_through_views, target), partial(conv_by_planes, target), pool_by_planes
+    graph = rewrite(rewrite(graph, *layers), merge_reshapes, _map_before_reshape)
+    graph = rewrite(fuse_maps(rewrite(graph, into_layer)), into_layer, write_transposed)
+    return fuse_rows(graph, target)
+
+
+def _map_before_reshape(node: Node, b: Rewriter) -> Value | None:
+    """Exporters reshape between a layer and its activation or its residual, which would keep those apart."""
+    result = node.output
+    if not isinstance(node.op, Map):
+        return None
+    reshapes = [found[0] for x in node.inputs if x.shape == result.shape and (found := b.sole_use(x, Reshape))]
+    # An image with a view of another shape cannot lie in a ring.
+    kinds: list[type[Linear]] = [Dense] if is_image(result.type) else [Dense, Conv]
+    sums = next((inner.inputs[0] for inner in reshapes for kind in kinds if b.sole_use(inner.inputs[0], kind)), None)
+    if sums is None or sums.shape[-1:] != result.shape[-1:]:
+        return None
+    if not all(x.shape == result.shape or x.type.size == max(x.shape[-1:], default=1) for x in node.inputs):
+        return None
+    inputs = [
+        sums
+        if x.producer in reshapes and x.producer.inputs[0] is sums
+        else b.reshape(x, sums.shape if x.shape == result.shape else x.shape[-1:])
+        for x in node.inputs
+    ]
+    return b.reshape(b.apply(node.op, *inputs), result.shape)
 
 
 def fuse_maps(graph: Graph, allowed: Callable[[Expr, Sequence[Value]], bool] = lambda expr, inputs: True) -> Graph:
@@ -105,13 +136,15 @@ def _fuse_maps(allowed: Callable[[Expr, Sequence[Value]], bool], node: Node, b: 
 
 
 def _with_epilogue(node: Node, value: Value, b: Rewriter) -> Node | None:
-    found = b.sole_use(value, Linear)  # type: ignore[type-abstract]
-    if not (found and isinstance(node.op, Map) and value.shape == node.output.shape):
+    layer = value.producer
+    if not (layer and b.uses[value] == 1 and isinstance(node.op, Map) and value.shape == node.output.shape):
         return None
-    (layer, op), operands = found, _Operands()
-    biased_sum = Value(layer.inputs[2].type)
-    operands.terms[value] = operands.bind(op.then, (biased_sum, *layer.inputs[3:]))
+    op, operands = layer.op, _Operands()
+    if not (isinstance(op, Linear) or (isinstance(op, StridedMatMul) and not op.perm)):
+        return None
+    own = 3 if isinstance(op, Linear) else 2  # operands before the extras; the last has the type of the sum
+    operands.terms[value] = operands.bind(op.then, (Value(layer.inputs[own - 1].type), *layer.inputs[own:]))
     then = operands.bind(node.op.expr, node.inputs)
     if not _is_small(then):
         return None
-    return Node(replace(op, then=then), (*layer.inputs[:3], *operands.values[1:]), layer.label)
+    return Node(replace(op, then=then), (*layer.inputs[:own], *operands.values[1:]), layer.label)

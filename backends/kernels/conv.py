@@ -1,7 +1,6 @@
 """Convolutions and dense layers, as direct products of broadcast inputs and packed weights."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from alohac.backends.emit.code import ZERO, Index
@@ -12,15 +11,14 @@ from alohac.backends.kernels.dialects import Vectors
 from alohac.backends.kernels.epilogue import (
     Epilogue,
     StagedEpilogue,
-    accumulator,
     channel_loads,
     epilogue_work,
-    layer_limitation,
-    overwritable_extras,
     start_sums,
 )
-from alohac.backends.kernels.isa import Dot, GeneratedKernel, InstructionSet
+from alohac.backends.kernels.isa import Dot, InstructionSet
+from alohac.backends.kernels.layer import LayerKernel
 from alohac.backends.kernels.loops import Blocks, Stream, blocks_of, rounds_of, steps
+from alohac.backends.kernels.matrix import product_step
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.sweep import Columns, Geometry, Sweep, Tile, columns_of
 from alohac.backends.kernels.tiling import matrix_tile
@@ -89,16 +87,9 @@ def _unroll(products: Products, columns: Columns, blocks: Blocks, row_size: int)
 
 
 @dataclass(frozen=True)
-class ConvKernel(GeneratedKernel[Linear]):
+class ConvKernel(LayerKernel):
     name = "conv"
-    streams = True
     operator = Linear
-
-    def limitation(self, node: Node) -> str | None:
-        return layer_limitation(node)
-
-    def overwritable(self, node: Node) -> Sequence[int]:
-        return overwritable_extras(node)
 
     def _plan(self, node: Node, rows: range) -> tuple[Products, int, int]:
         """The products, and the pixels and channels of the tile."""
@@ -110,6 +101,9 @@ class ConvKernel(GeneratedKernel[Linear]):
         width, channels = layer_geometry(node, rows).horizontal.outputs, node.output.shape[-1] // _groups(op)
         pixels, vectors = matrix_tile(self.isa, products, width, channels, inputs // products.depth)
         return products, pixels, vectors * products.lanes
+
+    def panel_shape(self, node: Node, rows: range) -> tuple[int, int]:
+        return _groups(self.op(node)), self._plan(node, rows)[2]
 
     def _stages_sums(self, node: Node, products: Products) -> bool:
         """Sums in general registers go through scratch, so that vectors can finish them."""
@@ -136,7 +130,9 @@ class ConvKernel(GeneratedKernel[Linear]):
         padded, rows, window_rows = round_up(channels, products.channel_unit), geometry.rows, geometry.window_rows
         products = replace(products, is_aligned=not depth % products.depth)
         whole_runs, stages = _rows_are_contiguous(geometry, depth), self._stages_sums(node, products)
-        work = epilogue_work(node, self.isa.lanes if stages else products.lanes, channels).add(1, call=1)
+        work = epilogue_work(node, self.isa.lanes if stages else products.lanes, channels).add(
+            1, self.table_work(node), call=1
+        )
         work.add(node.output.type.size * stages, scalar=2)
         if products.unpacks:
             work.add(groups * padded * geometry.taps * depth / products.depth, dot_weight=2, byte_weight=1)
@@ -160,7 +156,7 @@ class ConvKernel(GeneratedKernel[Linear]):
         return work
 
     def write(self, f: Function) -> str:
-        op, (filters, bias) = self.op(f.node), (value.array for value in f.node.inputs[1:3])
+        op, filters = self.op(f.node), f.node.inputs[1]
         (products, pixels, width), groups = self._plan(f.node, f.run.rows), _groups(op)
         products, geometry = products.writing_to(f.unit), layer_geometry(f.node, f.run.rows)
         products = replace(
@@ -168,17 +164,16 @@ class ConvKernel(GeneratedKernel[Linear]):
             is_aligned=f.is_aligned(f.node.inputs[0], products.depth) and not filters.shape[-1] % products.depth,
         )
         channels = geometry.outputs // groups
-        weights = products.padded(filters.reshape(groups, channels, -1))
+        padded = round_up(channels, products.channel_unit)
 
         sweep = Sweep(f, geometry, groups)
-        f.table("weights", products.panels(weights, width))
-        f.table("bias", products.padded(products.bias(bias, filters, op.zero_point).reshape(groups, channels)))
-        sums = _Sums(f, products, sweep, geometry.inputs // groups, weights.shape[1])
+        self.declare_tables(f, products)
+        sums = _Sums(f, products, sweep, geometry.inputs // groups, padded)
         if self._stages_sums(f.node, products):
             staging = StagedEpilogue(f, Vectors(f.unit, self.isa), sweep)
             tiles, finish = sweep.tiles(pixels, width, end_pixels=staging.finish), staging.store
         else:
-            outermost = products.unpacks or weights[0].nbytes > self.cache_bytes // 2
+            outermost = products.unpacks or filters.type.nbytes // geometry.outputs * padded > self.cache_bytes // 2
             tiles = sweep.tiles(pixels, width, sums.begin_block if outermost else None)
             finish = Epilogue(f, products.dialect, sweep, self.isa.single_issue).store
         for tile in tiles:
@@ -241,15 +236,6 @@ class _Sums:
             count = self.depth * (len(taps) if whole_run else 1) // products.depth
             for (x, x_index), (w, w_index) in steps(f, count, streams, unroll):
                 inputs = {pixel: products.splat_input(x, x_index + distance) for pixel, distance in apart.items()}
-                self._step(inputs, [products.load_weights(w, w_index, offset * products.depth) for offset in offsets])
-
-    def _step(self, inputs: dict[int, str], weights: list[str]) -> None:
-        """The side with fewer operands stays in registers, and the other passes through."""
-        f, products = self.f, self.products
-        xs = {f"x{pixel}": f"const {products.operand_type} x{pixel} = {load};" for pixel, load in inputs.items()}
-        ws = {f"w{vector}": f"const {products.weight_type} w{vector} = {load};" for vector, load in enumerate(weights)}
-        held, passing = (xs, ws) if len(xs) < len(ws) else (ws, xs)
-        f.row(list(held.values()))
-        for name, declaration in passing.items():
-            pairs = [(other, name) if held is xs else (name, other) for other in held]
-            f.row([declaration, *(products.step(accumulator(int(x[1:]), int(w[1:])), x, w) for x, w in pairs)])
+                product_step(
+                    f, products, inputs, [products.load_weights(w, w_index, at * products.depth) for at in offsets]
+                )

@@ -81,6 +81,12 @@ _FLOAT_FUNCTIONS: dict[str, Mapping[str, float]] = {
     "tanh": _RATIONAL,
     "erf": _RATIONAL,
 }
+_LOGARITHM = {"float_if": 5, "float_op": 12, "integer_op": 4, "convert": 1, "divide": 1}
+_WIDE_FUNCTIONS: dict[str, Mapping[str, float]] = {  # that one lane leaves to the C library
+    "log": _LOGARITHM,
+    "log1p": _LOGARITHM | {"float_if": 7, "divide": 2},
+    "pow": _LOGARITHM | {"exp": 1},
+}
 _INTEGER_FUNCTIONS: dict[str, Mapping[str, float]] = {
     **{name: {"integer_select": 1} for name in ("min", "max", "if_less", "where")},
     "mul_high": {"mul_high": 1},
@@ -130,6 +136,8 @@ def formula_work(expr: Expr, dtypes: tuple[DType, ...], lanes: int) -> Mapping[s
                 work.add(kind != kind_of(DTYPES[term.function]), convert=1)
             elif term.function.startswith("shift") and not isinstance(term.arguments[1], Literal):
                 work.add(1, variable_shift=1)
+            elif lanes > 1 and term.function in _WIDE_FUNCTIONS:
+                work.add(1, _WIDE_FUNCTIONS[term.function])
             else:
                 functions = _FLOAT_FUNCTIONS if kind == "float" else _INTEGER_FUNCTIONS
                 work.add(1, functions.get(term.function, {f"{kind}_op": 1}))

@@ -7,8 +7,10 @@ from alohac.backends.kernels import forest, indexing
 from alohac.backends.kernels.conv import ConvKernel
 from alohac.backends.kernels.depthwise import DepthwiseKernel, PoolKernel
 from alohac.backends.kernels.elementwise import MapKernel
-from alohac.backends.kernels.isa import SCALAR, InstructionSet, PricedKernel
+from alohac.backends.kernels.isa import SCALAR, GeneratedKernel, InstructionSet, PricedKernel
+from alohac.backends.kernels.matmul import MatMulKernel
 from alohac.backends.kernels.movement import CopyKernel, GatherKernel
+from alohac.backends.kernels.packing import PackingConvKernel, PackingDepthwiseKernel
 from alohac.backends.kernels.recurrent import RecurrentKernel
 from alohac.backends.kernels.reduce import ReduceKernel
 from alohac.backends.kernels.reference import (
@@ -18,6 +20,7 @@ from alohac.backends.kernels.reference import (
     ReferenceRecurrent,
     ReferenceSoftmax,
 )
+from alohac.backends.kernels.rowwise import RowwiseKernel
 from alohac.backends.kernels.softmax import SoftmaxKernel
 from alohac.ir.architecture import Core
 
@@ -27,7 +30,17 @@ _DEFAULT_CACHE_BYTES = 256 * 1024
 def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[FunctionKernel[Any]]:
     """Without an instruction set, the plain reference loops, which integer pools and recurrent layers lack."""
     cache_bytes = core.cache_size or core.local_memory_size or _DEFAULT_CACHE_BYTES
-    generated = (DepthwiseKernel, ConvKernel, PoolKernel, SoftmaxKernel, RecurrentKernel)
+    generated: tuple[type[GeneratedKernel[Any]], ...] = (
+        DepthwiseKernel,
+        ConvKernel,
+        PackingDepthwiseKernel,
+        PackingConvKernel,
+        MatMulKernel,
+        PoolKernel,
+        SoftmaxKernel,
+        RowwiseKernel,
+        RecurrentKernel,
+    )
     plain: tuple[type[PricedKernel[Any]], ...] = (
         CopyKernel,
         GatherKernel,

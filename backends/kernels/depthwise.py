@@ -1,7 +1,7 @@
 """Layers in which each channel sees only itself: depthwise convolutions and pools."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +17,10 @@ from alohac.backends.kernels.epilogue import (
     channel_loads,
     epilogue_work,
     layer_limitation,
-    overwritable_extras,
     start_sums,
 )
 from alohac.backends.kernels.isa import GeneratedKernel
+from alohac.backends.kernels.layer import LayerKernel
 from alohac.backends.kernels.loops import vector_counts
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.reduce import identity
@@ -106,16 +106,15 @@ def _sweep_work(products: Products, geometry: Geometry, unrolled: bool, tap: Wor
 
 
 @dataclass(frozen=True)
-class DepthwiseKernel(GeneratedKernel[Conv]):
+class DepthwiseKernel(LayerKernel):
     name = "depthwise"
-    streams = True
     operator = Conv
 
     def limitation(self, node: Node) -> str | None:
         return layer_limitation(node) if is_depthwise(node) else "it is not depthwise"
 
-    def overwritable(self, node: Node) -> Sequence[int]:
-        return overwritable_extras(node)
+    def panel_shape(self, node: Node, rows: range) -> tuple[int, int]:
+        return 1, self.isa.lanes
 
     def _unrolls_rows(self, geometry: Geometry, pixels: int) -> bool:
         return self.isa.single_issue and geometry.vertical.taps <= 3 and pixels > 1
@@ -126,17 +125,13 @@ class DepthwiseKernel(GeneratedKernel[Conv]):
         tap, weight = Work({f"{kind}_product": 1}), Work()
         weight.load(1, products.weights)
         work = _sweep_work(products, geometry, unrolled, tap, weight, channel_loads(node))
-        return work.add(1, epilogue_work(node, products.lanes, geometry.outputs))
+        return work.add(1, epilogue_work(node, products.lanes, geometry.outputs)).add(1, self.table_work(node))
 
     def write(self, f: Function) -> str:
         geometry, lanes = layer_geometry(f.node, f.run.rows), self.isa.lanes
-        products, (filters, bias) = (
-            layer_products(f.node, self.isa, None, False).writing_to(f.unit),
-            (v.array for v in f.node.inputs[1:3]),
-        )
+        products = layer_products(f.node, self.isa, None, False).writing_to(f.unit)
         sweep, pixels = Sweep(f, geometry), _tile_width(products, geometry)
-        f.table("weights", products.panels(products.padded(filters.reshape(1, -1, geometry.taps)), lanes))
-        f.table("bias", products.padded(products.bias(bias, filters, self.op(f.node).zero_point)[None]))
+        self.declare_tables(f, products)
         unrolled = self._unrolls_rows(geometry, pixels)
         epilogue = Epilogue(f, products.dialect, sweep, self.isa.single_issue)
         for tile in sweep.tiles(pixels, lanes):

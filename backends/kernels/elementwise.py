@@ -16,6 +16,10 @@ from alohac.ir.ops import Map
 from alohac.ir.types import broadcast_strides
 
 
+def same_as_result(node: Node) -> list[int]:
+    return [index for index, value in enumerate(node.inputs) if value.type == node.output.type]
+
+
 @dataclass(frozen=True)
 class MapKernel(PricedKernel[Map]):
     name = "map"
@@ -28,7 +32,7 @@ class MapKernel(PricedKernel[Map]):
         return f"C has no type for {unknown.pop()}" if unknown else None
 
     def overwritable(self, node: Node) -> Sequence[int]:
-        return [index for index, value in enumerate(node.inputs) if value.type == node.output.type]
+        return same_as_result(node)
 
     def work(self, node: Node) -> Work:
         result, expr, dtypes = node.output, self.op(node).expr, tuple(value.dtype for value in node.inputs)
@@ -55,9 +59,7 @@ class MapKernel(PricedKernel[Map]):
         with nest(f, outer, len(strides)) as starts:
             for index, count in each_vector(f, "i", inner.size, dialect.lanes, shared=True):
                 operands = [
-                    dialect.load(dtype, pointer, start + index, count)
-                    if step
-                    else dialect.splat(dtype, f"{pointer}[{start}]")
+                    dialect.read(dtype, pointer, start + index * step, count, step)
                     for dtype, pointer, start, step in zip(dtypes, pointers, starts, inner.strides, strict=False)
                 ]
                 value = dialect.apply(expr, operands, dtypes)

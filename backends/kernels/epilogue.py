@@ -19,21 +19,19 @@ def _is_per_channel(extra: Value) -> bool:
 
 
 def layer_limitation(node: Node) -> str | None:
-    """Why no generated kernel can compute a layer with weights."""
+    """Why no generated kernel can compute a layer from packed weights."""
+    is_known = all(value.is_constant for value in node.inputs[1:3])
+    return shape_limitation(node) if is_known else "its weights are computed at run time"
+
+
+def shape_limitation(node: Node) -> str | None:
     assert isinstance(node.op, Linear)
     _, weights, bias, *extras = node.inputs
-    if not (weights.is_constant and bias.is_constant):
-        return "its weights are computed at run time"
     if weights.type.rank > 4:
         return "it has three spatial axes"
     if not all(_is_per_channel(extra) or extra.type.size == node.output.type.size for extra in extras):
         return "an extra operand is broadcast along some axes of the image"
     return Vectors.refusal(node.op.then, [value.dtype for value in (bias, *extras)])
-
-
-def overwritable_extras(node: Node) -> list[int]:
-    """A residual is read only where the result is then written."""
-    return [index for index, value in enumerate(node.inputs) if index >= 3 and value.type == node.output.type]
 
 
 def accumulator(pixel: int, vector: int) -> str:

@@ -54,6 +54,11 @@ class InstructionSet:
     probe: Probe | None = None
     dots: tuple[Dot, ...] = ()  # best first
 
+    @property
+    def shuffles(self) -> bool:
+        """Whether short copies and transposes of floats are best done in vectors."""
+        return self.lanes > 1 and not self.single_issue
+
     def compact(self) -> "InstructionSet":
         """For the least code: tiles of one pixel and at most two vectors, in rolled loops."""
         dots = tuple(replace(dot, unroll=min(dot.unroll, 1), load_unpacked="") for dot in self.dots)

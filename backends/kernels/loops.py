@@ -27,12 +27,12 @@ def collapsed(shape: Ints, strides: Sequence[Ints]) -> list[Dimension]:
 
 
 @contextmanager
-def nest(code: Code, dimensions: Sequence[Dimension], tensors: int) -> Iterator[list[Index]]:
+def nest(code: Code, dimensions: Sequence[Dimension], tensors: int, stem: str = "i") -> Iterator[list[Index]]:
     """Opens a shared loop for each dimension, and yields each tensor's index."""
     indices = [ZERO] * tensors
     with ExitStack() as loops:
         for depth, dimension in enumerate(dimensions):
-            counter = loops.enter_context(code.shared_loop(f"i{depth}", range(dimension.size), scoped=False))
+            counter = loops.enter_context(code.shared_loop(f"{stem}{depth}", range(dimension.size), scoped=False))
             indices = [index + counter * step for index, step in zip(indices, dimension.strides, strict=True)]
         yield indices
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from alohac.backends.emit.code import ZERO, Index, address
 from alohac.backends.emit.syntax import number
 from alohac.backends.emit.unit import Function
+from alohac.backends.kernels.copying import copy_work, memcpy_work, write_copy
 from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.isa import PricedKernel
-from alohac.backends.kernels.loops import Dimension, blocks_of, collapsed, nest
+from alohac.backends.kernels.loops import Dimension, collapsed
 from alohac.ir.builder import replaced
 from alohac.ir.graph import Node
 from alohac.ir.ops import Gather, Movement
@@ -16,8 +17,6 @@ from alohac.ir.ops.movement import Copy
 from alohac.ir.verify import copies_are_in_place
 
 _LONG_ROW = 256
-_INLINE_BYTES = 16
-_TILE = 16  # elements on a side of a transposed tile
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,7 @@ class CopyKernel(PricedKernel[Movement]):
             # Compilers turn a loop that stores zeros into a memset.
             work.add(filled, {"scalar": 3} if op.background and itemsize > 1 else {"byte": itemsize / 2})
         for copy in copies:
-            *outer, inner = collapsed(copy.shape, [copy.source_strides, copy.target_strides])
-            runs = math.prod(dimension.size for dimension in outer)
-            if inner.strides == (1, 1):
-                work.add(runs, _memcpy_work(inner.size * itemsize))
-            else:
-                work.add(runs * inner.size, scalar=2).loop(runs, inner.size)
+            work.add(1, copy_work(copy, result.dtype, self.isa))
         return work
 
     def write(self, f: Function) -> str:
@@ -61,14 +55,8 @@ class CopyKernel(PricedKernel[Movement]):
             _fill(f, op.background, copies, size)
         for copy, skipped in zip(copies, in_place, strict=False):
             if not skipped or op.background is not None:
-                _copy(f, sources[copy.operand], copy)
+                write_copy(f, self.isa, result.dtype, copy, (sources[copy.operand], ZERO), ("y", ZERO))
         return op.name
-
-
-def _memcpy_work(nbytes: int) -> Work:
-    """A short one becomes a few loads and stores, of single bytes if its length is odd."""
-    pieces = nbytes if nbytes % 2 else nbytes / 4
-    return Work(scalar=2 + pieces, round=1) if nbytes <= _INLINE_BYTES else Work(memcpy=1, byte=nbytes)
 
 
 def _long_rows(copies: list[Copy]) -> list[Dimension]:
@@ -98,28 +86,6 @@ def _fill(f: Function, value: float, copies: list[Copy], size: int) -> None:
     return fill(Index(offset=end), size - end)
 
 
-def _copy(f: Function, x: str, copy: Copy) -> None:
-    *outer, inner = collapsed(copy.shape, [copy.source_strides, copy.target_strides])
-    # A transpose reads down columns. Taking a few at a time keeps their cache lines until they are used up.
-    across = next((d for d in outer if d.strides[0] == 1), None) if inner.size > _TILE else None
-    if across:
-        outer.remove(across)
-    with nest(f, outer, 2) as (source, target):
-        source, target = source + copy.source_offset, target + copy.target_offset
-        if inner.strides == (1, 1) and not across:
-            f.line(f"memcpy({address('y', target)}, {address(x, source)}, {inner.size} * sizeof *y);")
-            return
-        across = across or Dimension(1, (0, 0))
-        for run in blocks_of(inner.size, _TILE if across.size > 1 else inner.size):
-            with (
-                f.shared_loop("first", run.starts, scoped=False) as first,
-                f.loop("j", range(across.size), scoped=False) as j,
-                f.loop("k", range(run.width), scoped=False) as k,
-            ):
-                read, written = (j * a + (first + k) * b for a, b in zip(across.strides, inner.strides, strict=True))
-                f.line(f"y[{target + written}] = {x}[{source + read}];")
-
-
 @dataclass(frozen=True)
 class GatherKernel(PricedKernel[Gather]):
     name = "gather"
@@ -128,7 +94,7 @@ class GatherKernel(PricedKernel[Gather]):
     def work(self, node: Node) -> Work:
         (x, indices), axis = node.inputs, self.op(node).axis
         slices = math.prod(x.shape[:axis]) * indices.type.size
-        return Work(call=1).add(slices, _memcpy_work(math.prod(x.shape[axis + 1 :]) * x.dtype.itemsize), scalar=8)
+        return Work(call=1).add(slices, memcpy_work(math.prod(x.shape[axis + 1 :]) * x.dtype.itemsize), scalar=8)
 
     def write(self, f: Function) -> str:
         (x, indices), axis = f.node.inputs, self.op(f.node).axis

@@ -15,14 +15,17 @@ from alohac.backends.kernels.dialects import Vectors
 from alohac.backends.kernels.epilogue import accumulator
 from alohac.backends.kernels.isa import GeneratedKernel
 from alohac.backends.kernels.loops import Blocks, Stream, blocks_of, rounds_of, steps
+from alohac.backends.kernels.matrix import Matrix, multiply_block, product_work
 from alohac.backends.kernels.products import Products
-from alohac.backends.kernels.tiling import even_width
+from alohac.backends.kernels.tiling import even_width, matrix_tile
 from alohac.ir.graph import Node
 from alohac.ir.ops import Recurrent
 from alohac.ir.ops.recurrent import Stage
 from alohac.ir.types import F32, Array, ceil_div, is_narrow, narrowed, round_up
 
 _MAX_SUMS = 16
+_NEAR_BYTES = 24 * 1024  # of weights that stay in the first cache from step to step
+_LEAST_AHEAD, _MOST_AHEAD = 4, 24  # time steps whose inputs are multiplied together
 
 
 def time_steps(f: Function, op: Recurrent) -> Iterator[Index]:
@@ -82,8 +85,20 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
         """With room for a last step that reads beyond the units."""
         return round_up(node.output.shape[1], max([self.isa.lanes, *(dot.depth for dot in self.isa.dots)]))
 
-    def scratch_bytes(self, node: Node, rows: range) -> int:
+    def _state_bytes(self, node: Node) -> int:
         return len(self._scratch_vectors(node)) * self._vector_length(node) * 4
+
+    def _ahead(self, node: Node) -> "_InputsAhead | None":
+        (length, _, width), weights = node.inputs[0].shape, node.inputs[1]
+        is_bound_by_cache = weights.dtype == F32 and weights.type.nbytes > _NEAR_BYTES and not self.isa.single_issue
+        if not (is_bound_by_cache and length >= _LEAST_AHEAD and self.isa.largest_tile[0] > 1):
+            return None
+        columns = weights.shape[0] * round_up(weights.shape[1], self.isa.lanes)
+        return _InputsAhead(self._products(node), even_width(length, _MOST_AHEAD), width, columns)
+
+    def scratch_bytes(self, node: Node, rows: range) -> int:
+        ahead = self._ahead(node)
+        return self._state_bytes(node) + (ahead.steps * ahead.columns * F32.itemsize if ahead else 0)
 
     def _products(self, node: Node) -> Products:
         x, weights = node.inputs[:2]
@@ -99,14 +114,16 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
         op, (length, batch, width) = self.op(node), node.inputs[0].shape
         products = self._products(node)
         units, lanes, step = node.output.shape[1], products.lanes, Work()
-        padded = round_up(units, lanes)
+        padded, ahead = round_up(units, lanes), self._ahead(node)
+        if ahead:
+            step.add(ceil_div(length, ahead.steps) / length, ahead.work())
         for stage in self._stages(node):
             step.add(padded // lanes, _update_work(op, stage, lanes))
             sources = [
                 (width, sum(term.reads_input for term in stage.sums)),
                 (units, sum(bool(term.vector) for term in stage.sums)),
             ]
-            for run, (inputs, sums) in itertools.product(self._blocks(products, stage, padded), sources):
+            for run, (inputs, sums) in itertools.product(self._blocks(products, stage, padded), sources[bool(ahead) :]):
                 count, vectors = ceil_div(inputs, products.depth), sums * run.width // lanes
                 step.add(len(run.starts) * count, products.step_work(1, vectors, vectors))
                 spilled = max(0, 2 * vectors + 1 - self.isa.registers)
@@ -126,11 +143,52 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
         tables = op.tables(*(products.padded(value.array) for value in (rest[0], *rest[3:])))
         rows = {name: number * padded for number, name in enumerate(tables)}
         f.table("tables", np.array(list(tables.values())))
-        for _ in time_steps(f, op):
+        if ahead := self._ahead(f.node):
+            f.scratch("ahead", F32, self._state_bytes(f.node))
+        for step in time_steps(f, op):
+            if ahead:
+                ahead.write(f, op, step)
             for number, stage in enumerate(self._stages(f.node)):
                 runs = self._blocks(products, stage, padded)
-                _StageWriter(f, op, products, stage, rows).write(f"weights{number}", runs)
+                _StageWriter(f, op, products, stage, rows, padded if ahead else 0).write(f"weights{number}", runs)
         return op.cell
+
+
+@dataclass(frozen=True)
+class _InputsAhead:
+    """The input's products for several time steps at once, so that they share each load of its weights."""
+
+    products: Products
+    steps: int
+    width: int  # of the input
+    columns: int  # the padded units of all gates
+
+    @property
+    def _tile(self) -> tuple[int, int]:
+        return matrix_tile(self.products.isa, self.products, self.steps, self.columns, self.width)
+
+    def work(self) -> Work:
+        work = product_work(self.products, (self.steps, self.width, self.columns), self._tile)
+        return work.add(self.steps * self.columns // self.products.lanes, float_store=1, float_load=1, float_op=1)
+
+    def write(self, f: Function, op: Recurrent, step: Index) -> None:
+        """Points `from_input` at this step's sums. The last steps overlap those before, to make a whole batch."""
+        products, (length, batch, _) = self.products.writing_to(f.unit), f.node.inputs[0].shape
+        rows, block = blocks_of(self.steps, self._tile[0]), self._tile[1] * products.lanes
+        weights = products.padded(f.node.inputs[1].array[..., : self.width]).reshape(1, self.columns, self.width)
+        table, stride = f.table("input_weights", products.panels(weights, block)), batch * self.width
+        last, overlap = (length - 1) // self.steps * self.steps, -length % self.steps
+        f.line(f"const int behind = {step} % {self.steps}{f' + ({step} >= {last}) * {overlap}' * bool(overlap)};")
+        f.line(f"const float *from_input = &ahead[behind * {self.columns}];")
+        stride = -stride if op.reverse else stride
+        inputs = Matrix("in", stride, start=Index.of("behind") * -stride)
+        with f.block(f"if ({step} % {self.steps} == 0)"):
+            for run in blocks_of(self.columns, block):
+                with f.loop("column", run.starts) as column:
+                    panel = Matrix(table, run.width, start=column * self.width)
+                    for total in multiply_block(f, products, inputs, panel, rows, self.width, run.width):
+                        at = total.row * self.columns + column + total.column
+                        f.line(products.dialect.store(F32, "ahead", at, total.name))
 
 
 @dataclass(frozen=True)
@@ -150,6 +208,7 @@ class _StageWriter:
     products: Products
     stage: Stage
     rows: dict[str, int]  # where each table starts
+    ahead_stride: int  # from gate to gate in `from_input`; 0 if each step multiplies its own input
 
     def _sources(self) -> list[_Source]:
         sums, width = self.stage.sums, self.f.node.inputs[0].shape[-1]
@@ -164,7 +223,7 @@ class _StageWriter:
         return [
             source("in", slice(0, width), [index for index, term in enumerate(sums) if term.reads_input]),
             source(vector, slice(width, None), [index for index, term in enumerate(sums) if term.vector]),
-        ]
+        ][bool(self.ahead_stride) :]
 
     def _load(self, name: str, unit: Index) -> str:
         if name in self.rows:
@@ -195,6 +254,10 @@ class _StageWriter:
         c_type, zero = self.products.sum_type, self.products.dialect.literal(0, self.products.sum)
         for index, term in enumerate(self.stage.sums):
             starts = [self._load(term.start, unit + offset) if term.start else zero for offset in offsets]
+            if self.ahead_stride and term.reads_input:
+                first = unit + term.gate * self.ahead_stride
+                loads = [self.products.dialect.load(F32, "from_input", first + offset) for offset in offsets]
+                starts = [f"vf32_add({start}, {load})" for start, load in zip(starts, loads, strict=True)]
             self.f.row([f"{c_type} {accumulator(index, vector)} = {start};" for vector, start in enumerate(starts)])
 
     def _add_products(self, source: _Source, table: str, unit: Index, offsets: range) -> None:

@@ -90,29 +90,30 @@ class ReduceKernel(PricedKernel[Reduce]):
         f.reads("x", x, f.first_of_run(x))
         length = length * len(f.run.rows) // len(f.node.rows)
         f.writes("y", f.node.output)
-        reduction = _Reduction(f, dialect, op.kind, dtype, length)
+
+        def term(index: Index, count: int | None) -> str:
+            return dialect.apply(_term(op.kind), [dialect.load(x.dtype, "x", index, count)], [dtype])
+
+        reduction = Reduction(f, dialect, op.kind, dtype, length, term)
         with f.loop("outer", range(outer), scoped=False) as index:
             if inner == 1 and dialect.lanes > 1:
-                reduction.along_lanes(index)
+                f.line(f"y[{index}] = {reduction.along_lanes('total', index * length)};")
             else:
                 reduction.down_columns(index, inner)
         return op.kind
 
 
 @dataclass(frozen=True)
-class _Reduction:
+class Reduction:
     f: Function
     dialect: Dialect
     kind: ReduceKind
     dtype: DType
     length: int
+    load: Callable[[Index, int | None], str]  # so many terms, or a whole vector, from an index on
 
     def _combined(self, a: str, b: str) -> str:
         return self.dialect.apply(_COMBINATIONS[self.kind], [a, b], [self.dtype] * 2)
-
-    def _load(self, index: Index, count: int | None = None) -> str:
-        loaded = self.dialect.load(self.f.node.inputs[0].dtype, "x", index, count)
-        return self.dialect.apply(_term(self.kind), [loaded], [self.dtype])
 
     @property
     def _identity(self) -> str:
@@ -140,7 +141,7 @@ class _Reduction:
                     def later(step: Index, chain: int, first: Index = first) -> str:
                         return term(first + step, chain)
 
-                    terms = self._totals(f"part{level}_", chains, run.width, later, level + 1)
+                    terms = self._totals(f"{stem}_part", chains, run.width, later, level + 1)
                 f.row([f"{a} = {self._combined(a, b)};" for a, b in zip(totals, terms, strict=True)])
         return totals
 
@@ -153,7 +154,7 @@ class _Reduction:
     def _columns(self, outer: Index, inner: int, column: Index, vectors: list[tuple[int, int]]) -> None:
         def term(step: Index, chain: int) -> str:
             offset, count = vectors[chain]
-            return self._load((outer * self.length + step) * inner + column + offset, count)
+            return self.load((outer * self.length + step) * inner + column + offset, count)
 
         for total, (offset, count) in zip(self._totals("total", len(vectors), self.length, term), vectors, strict=True):
             at, result = outer * inner + column + offset, self._finished(total)
@@ -161,17 +162,17 @@ class _Reduction:
                 result = self._combined(result, self.dialect.load(self.dtype, "y", at, count))
             self.f.line(self.dialect.store(self.dtype, "y", at, result, count))
 
-    def along_lanes(self, outer: Index) -> None:
-        """The lanes share one contiguous run, and are combined at the end."""
-        lanes, start = self.dialect.lanes, outer * self.length
+    def along_lanes(self, stem: str, start: Index) -> str:
+        """The lanes share one contiguous run, and are combined by the float expression that is returned."""
+        lanes = self.dialect.lanes
         width = _CHAINS * lanes
         steps, terms = self.length // width, []
         if steps:
             terms = self._totals(
-                "total", _CHAINS, steps, lambda i, chain: self._load(start + i * width + chain * lanes)
+                stem, _CHAINS, steps, lambda i, chain: self.load(start + i * width + chain * lanes, None)
             )
         for offset in range(steps * width, self.length, lanes):
             count = min(lanes, self.length - offset)
-            loaded = self._load(start + offset, count)
+            loaded = self.load(start + offset, count)
             terms.append(loaded if count == lanes else f"vf32_keep_first({loaded}, {count}, {self._identity})")
-        self.f.line(f"y[{outer}] = {_ACROSS_LANES[self.kind].format(self._finished(reduce(self._combined, terms)))};")
+        return _ACROSS_LANES[self.kind].format(self._finished(reduce(self._combined, terms)))

@@ -156,7 +156,14 @@ ALOHAC_INLINE vi32 vi32_load_nibbles(const uint8_t *from) {
     return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(values), nibbles);
 }
 
+ALOHAC_INLINE vf32 vf32_if_equal(vf32 a, vf32 b, vf32 then, vf32 otherwise) {
+    return _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps(a, b, _CMP_EQ_OQ));
+}
+ALOHAC_INLINE vi32 vf32_bits(vf32 x) { return _mm256_castps_si256(x); }
+ALOHAC_INLINE vf32 vf32_from_bits(vi32 x) { return _mm256_castsi256_ps(x); }
+
 #include "simd_math.h"
+#include "simd_wide.h"
 #include "x86_dots.h"
 
 #endif

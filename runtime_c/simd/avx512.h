@@ -132,7 +132,14 @@ ALOHAC_INLINE vi32 vi32_dot2_vnni(vi32 x, vi32 w, vi32 sum) {
     return sum;
 }
 
+ALOHAC_INLINE vf32 vf32_if_equal(vf32 a, vf32 b, vf32 then, vf32 otherwise) {
+    return _mm512_mask_mov_ps(otherwise, _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ), then);
+}
+ALOHAC_INLINE vi32 vf32_bits(vf32 x) { return _mm512_castps_si512(x); }
+ALOHAC_INLINE vf32 vf32_from_bits(vi32 x) { return _mm512_castsi512_ps(x); }
+
 #include "simd_math.h"
+#include "simd_wide.h"
 #include "x86_dots.h"
 
 #endif

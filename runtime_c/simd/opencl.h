@@ -39,6 +39,10 @@ ALOHAC_INLINE void vf32_store_first(__global float *to, vf32 x, int count) {
 #define vf32_abs fabs
 #define vf32_sqrt sqrt
 #define vf32_exp exp
+#define vf32_log log
+#define vf32_log1p log1p
+#define vf32_pow pow
+#define vf32_whole_power(x, n) pown(x, (int4)(n))
 #define vf32_tanh tanh
 #define vf32_erf erf
 #define vf32_floor floor

@@ -107,6 +107,13 @@ ALOHAC_INLINE vf32 vf32_scale2(vf32 x, vf32 n) {
     return vf32_mul(vf32_mul(x, vf32_power_of_two(half)), vf32_power_of_two(vi32_sub(whole, half)));
 }
 
+ALOHAC_INLINE vf32 vf32_if_equal(vf32 a, vf32 b, vf32 then, vf32 otherwise) {
+    return RVV(vmerge, otherwise, then, RVV(vmfeq, a, b));
+}
+ALOHAC_INLINE vi32 vf32_bits(vf32 x) { return AS_SIGNED(x); }
+ALOHAC_INLINE vf32 vf32_from_bits(vi32 x) { return __riscv_vreinterpret_f32m1(x); }
+
 #include "simd_math.h"
+#include "simd_wide.h"
 
 #endif

@@ -129,6 +129,15 @@ ALOHAC_INLINE vf32 vf32_scale2(vf32 x, vf32 n) {
     return vf32_mul(vf32_mul(x, (vf32)((half + 127) << 23)), (vf32)((whole - half + 127) << 23));
 }
 
+/* By their bits, because gcc 12 takes a NaN to equal itself in Helium. */
+ALOHAC_INLINE vf32 vf32_if_equal(vf32 a, vf32 b, vf32 then, vf32 otherwise) {
+    const vi32 same = ((vi32)a == (vi32)b) & ((vi32)vf32_abs(a) <= 0x7f800000);
+    return (vf32)vi32_select(same | ((((vi32)a | (vi32)b) & INT32_MAX) == 0), (vi32)then, (vi32)otherwise);
+}
+ALOHAC_INLINE vi32 vf32_bits(vf32 x) { return (vi32)x; }
+ALOHAC_INLINE vf32 vf32_from_bits(vi32 x) { return (vf32)x; }
+
 #include "simd_math.h"
+#include "simd_wide.h"
 
 #endif

@@ -38,6 +38,10 @@ class Dialect(ABC):
     def _template(self, function: str, argument: DType, result: DType) -> str:
         """A call, with `{0}` and so on for its arguments."""
 
+    def read(self, dtype: DType, pointer: str, index: Index, count: int | None, stride: int) -> str:
+        """An operand that is either contiguous along the lanes, or broadcast."""
+        return self.load(dtype, pointer, index, count) if stride else self.splat(dtype, f"{pointer}[{index}]")
+
     def literal(self, value: float, dtype: DType) -> str:
         return self.splat(dtype, number(value, dtype))
 

@@ -1,0 +1,98 @@
+"""The product of two computed matrices."""
+
+import math
+from dataclasses import dataclass
+
+from alohac.backends.emit.code import ZERO, Index
+from alohac.backends.emit.unit import Function
+from alohac.backends.kernels.copying import copy_work, write_copy
+from alohac.backends.kernels.costs import Work, formula_work
+from alohac.backends.kernels.dialects import Dialect, Vectors
+from alohac.backends.kernels.isa import GeneratedKernel
+from alohac.backends.kernels.loops import blocks_of, collapsed, nest, vector_counts
+from alohac.backends.kernels.matrix import Matrix, Sum, multiply_block, product_work
+from alohac.backends.kernels.products import Products
+from alohac.backends.kernels.tiling import matrix_tile
+from alohac.ir.graph import Node
+from alohac.ir.ops.movement import Copy, inverse, permuted
+from alohac.ir.ops.strided import StridedMatMul
+from alohac.ir.types import broadcast_strides, dense_strides
+
+_LEAST_REUSE = 8  # tiles that read a block of the right factor, from which on it pays to put its rows side by side
+_NEAR_BYTES = 16 * 1024  # a block that spans no more than this cannot evict itself from the first cache
+
+
+@dataclass(frozen=True)
+class MatMulKernel(GeneratedKernel[StridedMatMul]):
+    name = "matmul"
+    operator = StridedMatMul
+
+    def limitation(self, node: Node) -> str | None:
+        return Vectors.refusal(self.op(node).then, [value.dtype for value in node.inputs[1:]])
+
+    def _plan(self, node: Node) -> tuple[Products, int, int]:
+        """The products, and the rows and vectors of the tile."""
+        (rows, depth, columns), dtype = self.op(node).sizes[-3:], node.inputs[0].dtype
+        products = Products(self.isa, dtype, dtype)
+        return products, *matrix_tile(self.isa, products, rows, columns, depth)
+
+    def _packing(self, node: Node, width: int) -> Copy | None:
+        """The copy of so many columns of the right factor to scratch, if vectors need it or the cache gains by it."""
+        op, tile_rows = self.op(node), self._plan(node)[1]
+        (rows, depth, columns), (down, across) = op.sizes[-3:], op.right_strides[-2:]
+        is_scattered = 4 * depth * abs(down) > _NEAR_BYTES and abs(down) > self._plan(node)[2] * self.isa.lanes
+        pays = is_scattered and rows >= _LEAST_REUSE * tile_rows and not self.isa.single_issue
+        is_needed = across != 1 and columns > 1 and self.isa.lanes > 1
+        return Copy(1, (depth, width), (down, across), (width, 1)) if is_needed or pays else None
+
+    def scratch_bytes(self, node: Node, rows: range) -> int:
+        packing = self._packing(node, min(self._plan(node)[2] * self.isa.lanes, self.op(node).sizes[-1]))
+        return math.prod(packing.shape) * node.inputs[1].dtype.itemsize if packing else 0
+
+    def work(self, node: Node) -> Work:
+        op, (products, rows, vectors), lanes = self.op(node), self._plan(node), self.isa.lanes
+        work, dtypes = product_work(products, op.sizes[-3:], (rows, vectors)), tuple(x.dtype for x in node.inputs[1:])
+        for blocks in blocks_of(op.sizes[-1], vectors * lanes):
+            if packing := self._packing(node, blocks.width):
+                work.add(len(blocks.starts), copy_work(packing, dtypes[0], self.isa))
+        for count, partial in vector_counts(op.sizes[-1], lanes):
+            work.add(op.sizes[-3] * count, formula_work(op.then, dtypes, lanes))
+            work.store(op.sizes[-3] * count, node.output.dtype, partial)
+            for dtype in dtypes[1:]:
+                work.load(op.sizes[-3] * count, dtype, partial)
+        return Work(call=1).add(math.prod(op.sizes[:-3]), work)
+
+    def write(self, f: Function) -> str:
+        node, op, (products, tile_rows, vectors) = f.node, self.op(f.node), self._plan(f.node)
+        (*batch, rows, depth, columns), products = op.sizes, products.writing_to(f.unit)
+        pointers = [f.reads("a", node.inputs[0], op.left_start), f.reads("b", node.inputs[1], op.right_start)]
+        pointers += [f.reads(f"extra{number}", extra) for number, extra in enumerate(node.inputs[2:], 1)]
+        pointers.append(f.writes("y", node.output))
+        strides = [op.left_strides, op.right_strides]
+        strides += [broadcast_strides(extra.shape, op.product_shape) for extra in node.inputs[2:]]
+        strides.append(permuted(dense_strides(node.output.shape), inverse(op.order)))
+        with nest(f, collapsed(tuple(batch), [own[:-2] for own in strides]), len(strides)) as starts:
+            left, right, *rest = map(Matrix, pointers, *zip(*(own[-2:] for own in strides), strict=True), starts)
+            for blocks in blocks_of(columns, vectors * products.lanes):
+                with f.shared_loop("column", blocks.starts) as column:
+                    block = Matrix("b", right.row_stride, right.column_stride, right.at(ZERO, column))
+                    if packing := self._packing(node, blocks.width):
+                        packed = f.scratch("packed", products.weights)
+                        write_copy(f, self.isa, products.weights, packing, ("b", block.start), (packed, ZERO))
+                        block = Matrix(packed, blocks.width)
+                    for total in multiply_block(
+                        f, products, left, block, blocks_of(rows, tile_rows), depth, blocks.width
+                    ):
+                        _finish(f, products.dialect, op, total, column, rest)
+        return f"sums of {depth}, in tiles of {tile_rows} rows by {min(columns, vectors * products.lanes)} columns"
+
+
+def _finish(f: Function, vectors: Dialect, op: StridedMatMul, total: Sum, column: Index, rest: list[Matrix]) -> None:
+    """`rest` are the extras and the result."""
+    (*extras, y), dtypes, column = rest, [value.dtype for value in f.node.inputs[1:]], column + total.column
+    operands = [
+        vectors.read(dtype, extra.pointer, extra.at(total.row, column), total.count, extra.column_stride)
+        for dtype, extra in zip(dtypes[1:], extras, strict=True)
+    ]
+    value = vectors.apply(op.then, [total.name, *operands], dtypes)
+    f.line(vectors.store(f.node.output.dtype, y.pointer, y.at(total.row, column), value, total.count))

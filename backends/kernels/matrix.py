@@ -1,0 +1,74 @@
+"""A register tile of a matrix product, which layers, attention and recurrent layers share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from alohac.backends.emit.code import ZERO, Code, Index
+from alohac.backends.kernels.costs import Work
+from alohac.backends.kernels.epilogue import accumulator
+from alohac.backends.kernels.loops import Blocks, blocks_of
+from alohac.backends.kernels.products import Products
+from alohac.ir.types import ceil_div
+
+
+@dataclass(frozen=True)
+class Matrix:
+    pointer: str
+    row_stride: int
+    column_stride: int = 1
+    start: Index = ZERO
+
+    def at(self, row: Index, column: Index) -> Index:
+        return self.start + row * self.row_stride + column * self.column_stride
+
+
+def product_step(f: Code, products: Products, inputs: dict[int, str], weights: Sequence[str]) -> None:
+    """The side with fewer operands stays in registers, and the other passes through."""
+    xs = {f"x{pixel}": f"const {products.operand_type} x{pixel} = {load};" for pixel, load in inputs.items()}
+    ws = {f"w{vector}": f"const {products.weight_type} w{vector} = {load};" for vector, load in enumerate(weights)}
+    held, passing = (xs, ws) if len(xs) < len(ws) else (ws, xs)
+    f.row(list(held.values()))
+    for name, declaration in passing.items():
+        pairs = [(other, name) if held is xs else (name, other) for other in held]
+        f.row([declaration, *(products.step(accumulator(int(x[1:]), int(w[1:])), x, w) for x, w in pairs)])
+
+
+@dataclass(frozen=True)
+class Sum:
+    """A vector of a finished tile. Its column counts from the start of the block."""
+
+    name: str
+    row: Index
+    column: int
+    count: int
+
+
+def multiply_block(
+    f: Code, products: Products, left: Matrix, right: Matrix, rows: Sequence[Blocks], depth: int, width: int
+) -> Iterator[Sum]:
+    """Multiplies tiles of `rows` by the first `width` columns of `right`, and yields each sum where it is complete."""
+    dialect, vectors = products.dialect, Blocks(range(1), width).vectors(products.lanes)
+    zero = dialect.literal(0, products.sum)
+    for run in rows:
+        with f.shared_loop("row", run.starts) as first:
+            for vector in range(len(vectors)):
+                starts = [f"{accumulator(row, vector)} = {accumulator(0, vector)}" for row in range(1, run.width)]
+                f.line(f"{products.sum_type} {', '.join([f'{accumulator(0, vector)} = {zero}', *starts])};")
+            with f.loop("k", range(depth)) as k:
+                inputs = {row: products.splat_input(left.pointer, left.at(first + row, k)) for row in range(run.width)}
+                loads = [dialect.load(products.weights, right.pointer, right.at(k, ZERO + at), n) for at, n in vectors]
+                product_step(f, products, inputs, loads)
+            for row in range(run.width):
+                for vector, (column, count) in enumerate(vectors):
+                    yield Sum(accumulator(row, vector), first + row, column, count)
+
+
+def product_work(products: Products, sizes: Sequence[int], tile: tuple[int, int]) -> Work:
+    """Of rows by depth by columns, in tiles of so many rows and vectors."""
+    (rows, depth, columns), work = sizes, Work()
+    for down in blocks_of(rows, tile[0]):
+        for across in blocks_of(ceil_div(columns, products.lanes), tile[1]):
+            tiles = len(down.starts) * len(across.starts)
+            work.add(tiles * depth, products.step_work(down.width, across.width, down.width * across.width))
+            work.add(tiles, tile=1).loop(tiles, depth)
+    return work

@@ -1,0 +1,105 @@
+"""The kernels and the fusions that exported transformers, video and recurrent networks rely on."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+from onnx_graph import OnnxGraph
+from support import CPU_TARGETS, CROSS_TARGETS, assert_close, check_c, inputs_for, reference
+
+import alohac
+from alohac.ir.interpreter import interpret
+from alohac.ir.text.parser import load_module
+
+
+def attention(g, length=13, heads=3, width=18):
+    """As PyTorch writes it: one projection that is split, and both factors scaled."""
+    projected = g.Reshape(g.input(2, length, 3 * heads * width), [2, length, 3, heads, width])
+    q, k, v = (g.Gather(g.Transpose(projected, perm=[2, 0, 3, 1, 4]), np.int64(index)) for index in range(3))
+    scores = g.MatMul(g.Mul(q, 0.5), g.Transpose(g.Div(k, 2.0), perm=[0, 1, 3, 2]))
+    attended = g.MatMul(g.Softmax(g.Add(scores, g.input(2, 1, 1, length))), v)
+    return g.Reshape(g.Transpose(attended, perm=[0, 2, 1, 3]), [2, length, heads * width])
+
+
+def normalisations(g):
+    x, gain = g.input(3, 4, 70), g.normal(70)
+    centred = g.Sub(x, g.ReduceMean(x, axes=[-1]))
+    spread = g.Sqrt(g.Add(g.ReduceMean(g.Pow(centred, 2.0), axes=[-1]), 1e-5))
+    yield g.Add(g.Mul(g.Div(centred, spread), gain), g.normal(70))
+    x = g.input(5, 21)
+    yield g.Mul(g.Mul(x, g.Reciprocal(g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), axes=[1]), 1e-6)))), g.input(5, 1))
+    yield g.LayerNormalization(g.LayerNormalization(g.input(2, 19), g.normal(19)), g.normal(19), g.normal(19))
+    yield g.LogSoftmax(g.input(3, 5))
+
+
+def products(g):
+    a, b = g.input(2, 1, 5, 6), g.input(3, 6, 7)
+    yield g.Mul(g.MatMul(a, b), g.input(5, 1))
+    yield g.MatMul(g.Transpose(b, perm=[0, 2, 1]), g.Slice(b, [-1], [-8], [2], [-2]))
+    yield g.MatMul(g.Reshape(g.Transpose(a, perm=[0, 1, 3, 2]), [10, 6]), g.Expand(g.input(6, 1), [6, 5]))
+    yield g.Transpose(g.MatMul(g.input(3, 2, 1, dtype=np.int32), g.input(1, 19, dtype=np.int32)), perm=[1, 0, 2])
+
+
+def convolutions(g):
+    x, volume = g.input(1, 6, 4, 5), g.input(2, 4, 5, 3, 3)
+    yield g.Relu(g.Conv(x, g.input(10, 3, 2, 2), g.input(10), group=2, pads=[1, 0, 0, 0]))
+    yield g.Conv(x, g.input(6, 1, 3, 3), group=6)
+    window = {"strides": [2, 1, 1], "pads": [1, 0, 1, 2, 0, 0]}
+    yield g.Relu(g.Conv(volume, g.normal(6, 2, 3, 2, 1), g.normal(6), group=2, dilations=[2, 1, 1], **window))
+    yield from (pool(volume, kernel_shape=[3, 2, 2], **window) for pool in (g.MaxPool, g.AveragePool))
+
+
+def masks(g):
+    x, y, known = g.input(2, 19), g.Round(g.input(19)), g.input(2, 19, dtype=np.bool_)
+    root, whole = g.Sqrt(x), g.input(19, dtype=np.int32)
+    yield g.Where(g.Not(g.Equal(root, root)), 0.0, root)
+    yield g.Or(
+        g.And(known, g.LessOrEqual(g.Round(root), y)), g.Xor(g.Greater(x, y), g.Cast(y, to=onnx.TensorProto.BOOL))
+    )
+    yield g.Where(g.Or(g.Equal(whole, np.int32(1)), g.Less(x, 0.0)), whole, g.Cast(known, to=onnx.TensorProto.INT32))
+    yield g.Where(g.GreaterOrEqual(whole, np.int32(0)), g.Pow(x, 5.0), g.Pow(g.Abs(x), 0.75))
+    yield from (g.Transpose(g.input(2, 21, 6), perm=[0, 2, 1]), g.Concat(x, g.Log(g.Abs(x)), axis=1))
+
+
+def recurrences(g):
+    """With enough weights and steps for the input's products to be taken ahead."""
+    for name, gates, attributes in (("LSTM", 4, {"direction": "reverse"}), ("GRU", 3, {"linear_before_reset": 1})):
+        weights = [g.normal(1, gates * 10, size, scale=size**-0.5) for size in (210, 10)]
+        yield getattr(g, name)(g.input(29, 2, 210), *weights, g.normal(1, 20 * gates), hidden_size=10, **attributes)
+
+
+def everything():
+    g = OnnxGraph()
+    families = normalisations, products, convolutions, masks, recurrences
+    return g.model(attention(g), *(output for family in families for output in family(g)))
+
+
+@pytest.mark.parametrize("target", CPU_TARGETS + CROSS_TARGETS)
+def test_the_c_matches_onnxruntime_without_a_reference_loop(target, tmp_path):
+    steps = check_c(everything(), tmp_path, target).manifest["steps"]
+    assert not [step for step in steps if step["kernel"].startswith("reference")]
+
+
+def test_the_fused_graph_reads_back_and_means_the_same(tmp_path):
+    alohac.compile(model := everything()).save(tmp_path)
+    inputs = inputs_for(model)
+    assert_close(interpret(load_module(tmp_path / "source/final.air"), inputs), reference(model, inputs))
+
+
+def test_attention_moves_no_data_and_a_normalisation_is_one_step():
+    g = OnnxGraph()
+    steps = alohac.compile(g.model(attention(g), *normalisations(g))).manifest["steps"]
+    assert Counter(step["op"] for step in steps) == {"strided_matmul": 2, "softmax": 1, "rowwise": 5}
+
+
+def test_logarithms_and_powers_keep_their_relative_accuracy_and_their_edges():
+    g = OnnxGraph()
+    edges = [0, -0.0, -1, 1, np.inf, -np.inf, np.nan, 1e-42]
+    values = np.concatenate([np.geomspace(1e-30, 1e30, 999), np.linspace(0.5, 2, 999), edges]).astype(np.float32)
+    x, wide = g.input(len(values)), values.astype(np.float64)
+    build = alohac.compile(g.model(g.Log(x), g.Pow(x, -0.75), g.Pow(x, -1.0), g.Softplus(g.Log(x))), target="host")
+    with np.errstate(all="ignore"):
+        expected = [np.float32(y) for y in (np.log(wide), wide**-0.75, 1 / wide, np.log1p(np.exp(np.log(wide))))]
+    for got, wanted, tolerance in zip(build(values), expected, (4e-7, 1e-5, 2e-7, 1e-5), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=1e-44)
