@@ -59,7 +59,14 @@ class Build:
         """The loaded library, whose `inputs`, `run()` and `outputs` work without copies."""
         return LoadedModel(self._project)
 
+    def reset(self) -> None:
+        """Sets the states to zero, as they are at first."""
+        self.native.reset()
+
     def __call__(self, /, *inputs: npt.ArrayLike, **named: npt.ArrayLike) -> Array | tuple[Array, ...]:
-        """One inference, on inputs by position or by name. Several outputs come as a tuple."""
+        """One inference, on inputs by position or by name. Several outputs come as a tuple.
+
+        States are neither taken nor given: they stay in `native.states` from call to call.
+        """
         outputs = self.native.infer(inputs, named)
         return outputs[0] if len(outputs) == 1 else outputs

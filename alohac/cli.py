@@ -1,6 +1,5 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
-import re
 import shlex
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from alohac import flags
+from alohac.assignments import interface_options
 from alohac.ir.errors import AlohacError, InputError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
@@ -18,22 +18,10 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that aloha
 _BUILD, _EXPLORED = Path("build"), Path("explored")
 
 
-def _shapes(arguments: list[str] | None) -> dict[str, tuple[int, ...]]:
-    shapes = {}
-    for argument in arguments or ():
-        name, _, sizes = argument.rpartition("=")
-        if not name or not re.fullmatch(r"[0-9]{1,10}([xX,][0-9]{1,10})*", sizes):
-            raise InputError(f"--shape {argument!r} must look like input=1x3x224x224")
-        if name in shapes:
-            raise InputError(f"--shape names {name!r} twice")
-        shapes[name] = tuple(map(int, re.findall("[0-9]+", sizes)))
-    return shapes
-
-
 def _passed_on(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
     """A command's arguments, for the Python function that has the same ones."""
     given = {name: value for name, value in arguments.items() if value is not None and name not in ("output", *own)}
-    return given | {"shape": _shapes(arguments["shape"])}
+    return given | interface_options(arguments)
 
 
 def _show_version(wanted: bool) -> None:
@@ -63,6 +51,9 @@ def _compile(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The project's folder.")] = _BUILD,
     name: flags.Name = None,
     shape: flags.Shape = None,
+    fix: flags.Fix = None,
+    state: flags.State = None,
+    max_rounds: flags.MaxRounds = None,
     calibrate: flags.Calibrate = None,
     precision: flags.Precision = None,
     max_loss: flags.MaxLoss = None,
@@ -122,6 +113,9 @@ def _explore(
     vary: Annotated[str | None, typer.Option(metavar="NAME,...", help="Only these, such as count,kernels.")] = None,
     name: flags.Name = None,
     shape: flags.Shape = None,
+    fix: flags.Fix = None,
+    state: flags.State = None,
+    max_rounds: flags.MaxRounds = None,
     calibrate: flags.Calibrate = None,
     precision: flags.Precision = None,
     max_loss: flags.MaxLoss = None,
@@ -208,8 +202,13 @@ def _opt(
     ] = None,
     target: flags.Target = None,
     shape: flags.Shape = None,
+    fix: flags.Fix = None,
+    state: flags.State = None,
+    max_rounds: flags.MaxRounds = None,
 ) -> None:
     """Run passes on IR."""
+    options = interface_options(locals())
+    from alohac.ir.interface import Interface
     from alohac.ir.text import SUFFIX
     from alohac.ir.text.printer import print_module
     from alohac.ir.text.weights import WeightStore
@@ -217,7 +216,7 @@ def _opt(
 
     if output and output.suffix != SUFFIX:
         raise InputError(f"-o {output} must end in {SUFFIX}")
-    module = optimize(model, passes or [], target, _shapes(shape))
+    module = optimize(model, passes or [], target, Interface(**options))
     if output:
         save_module(module, output)
     else:
@@ -225,12 +224,20 @@ def _opt(
 
 
 @app.command("inspect")
-def _inspect(model: Model, shape: flags.Shape = None) -> None:
+def _inspect(
+    model: Model,
+    shape: flags.Shape = None,
+    fix: flags.Fix = None,
+    state: flags.State = None,
+    max_rounds: flags.MaxRounds = None,
+) -> None:
     """List a model's layers, shapes, MACs and parameters."""
+    options = interface_options(locals())
     from alohac.inspecting import describe_graph
+    from alohac.ir.interface import Interface
     from alohac.sources import load_source
 
-    print(describe_graph(load_source(model, _shapes(shape)).module.graph))
+    print(describe_graph(load_source(model, Interface(**options)).module.graph))
 
 
 @app.command("targets")

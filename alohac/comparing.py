@@ -1,11 +1,12 @@
 """How two streams of tensors differ."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from alohac.backends.emit.golden import finite_peak
-from alohac.ir.types import Array
+from alohac.ir.types import Array, widened
 
 
 @dataclass
@@ -15,6 +16,11 @@ class Difference:
     same_top: int = 0
 
     def add(self, got: Array, expected: Array) -> None:
+        got, expected = widened(got), widened(expected)
+        if got.shape != expected.shape:  # of an output that varies in length
+            self.largest = math.inf
+        if got.shape != expected.shape or not got.size:
+            return
         wide = expected.astype(np.float64)
         with np.errstate(invalid="ignore"):
             equal = (got == expected) | ((got != got) & (expected != expected))

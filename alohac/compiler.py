@@ -1,12 +1,14 @@
 """A compile from start to end."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import numpy.typing as npt
 
 from alohac.build import Build
 from alohac.data import DataSource
 from alohac.request import make_request
-from alohac.sources import ModelSource, Shapes
+from alohac.sources import ModelSource
 from alohac.stages import emit, finish, lower
 
 
@@ -15,7 +17,10 @@ def compile(
     *,
     target: str | None = None,
     name: str | None = None,
-    shape: Shapes | None = None,
+    shape: Mapping[str, Sequence[int]] | None = None,
+    fix: Mapping[str, npt.ArrayLike] | None = None,
+    state: Mapping[str, str] | None = None,
+    max_rounds: int | None = None,
     calibrate: DataSource | None = None,
     precision: str | None = None,
     max_loss: float | None = None,

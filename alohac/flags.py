@@ -10,6 +10,16 @@ Arch = Annotated[str | None, typer.Option(metavar="FILE|PRESET", help="Replace t
 Shape = Annotated[
     list[str] | None, typer.Option(metavar="NAME=1x3x224x224", help="Fix a dynamic input. May be repeated.")
 ]
+Fix = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Make an input constant: numbers, true, false, or a .npy file."),
+]
+State = Annotated[
+    list[str] | None, typer.Option(metavar="INPUT=OUTPUT", help="Keep that output in place as the next run's input.")
+]
+MaxRounds = Annotated[
+    int | None, typer.Option(metavar="N", help="The bound of a loop whose length the data decides.  [default: 1024]")
+]
 Name = Annotated[str | None, typer.Option(metavar="PREFIX", help="Prefix of files and symbols.  [default: model]")]
 Calibrate = Annotated[Path | None, typer.Option(metavar="DATA", help="Quantize, from these samples.")]
 Precision = Annotated[

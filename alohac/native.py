@@ -14,7 +14,7 @@ from alohac import toolchain
 from alohac.backends.emit.project import Project
 from alohac.data.dataset import described_ports
 from alohac.ir.errors import ConstraintError, InputError
-from alohac.ir.types import Array
+from alohac.ir.types import Array, trimmed
 
 
 def _aligned(nbytes: int, alignment: int) -> Array:
@@ -23,7 +23,7 @@ def _aligned(nbytes: int, alignment: int) -> Array:
 
 
 class LoadedModel:
-    """One arena. `inputs` and `outputs` are views of it, so a run overwrites the inputs."""
+    """One arena. `inputs` and `outputs` are views of it, so a run overwrites the inputs. So are `states`."""
 
     def __init__(self, project: Project) -> None:
         manifest, name = project.manifest, project.manifest["name"]
@@ -37,9 +37,16 @@ class LoadedModel:
         setup = (ctypes.c_size_t * 2)(self._blob.ctypes.data, self._blob.size)
         if self._blob.size:
             self._blob[:] = np.frombuffer(project.files[f"{name}_weights.bin"], np.uint8)
-        self._ports = described_ports(manifest, "inputs")
-        self._names = [port.name for port in self._ports]
         self.inputs, self.outputs = (tuple(map(self._view, manifest[side])) for side in ("inputs", "outputs"))
+        inputs = list(zip(described_ports(manifest, "inputs"), self.inputs, strict=True))
+        outputs = list(zip(manifest["outputs"], self.outputs, strict=True))
+        self.states = {port.name: view for port, view in inputs if port.is_state}
+        self._given = [(port, view) for port, view in inputs if not port.is_state]
+        self._names = [port.name for port, _ in self._given]
+        counts = {port["counts"]: (port["axis"], view) for port, view in outputs if "counts" in port}
+        self._results = [
+            (view, counts.get(port["name"])) for port, view in outputs if not port.keys() & {"counts", "updates"}
+        ]
         pointers = [ctypes.c_void_p(array.ctypes.data) for array in (self._arena, *self.inputs, *self.outputs)]
         if start(pointers[0], *[setup] * bool(self._blob.size)):
             raise InputError(f"this machine cannot run code for the target {manifest['target']}; try host")
@@ -53,7 +60,7 @@ class LoadedModel:
 
     def run(self) -> None:
         if self._run():
-            raise ConstraintError("the model returned an error")
+            raise ConstraintError("the model returned an error: a loop needs more than --max-rounds, or a job failed")
 
     def infer(self, inputs: Sequence[npt.ArrayLike], named: Mapping[str, npt.ArrayLike]) -> tuple[Array, ...]:
         """Copies in, runs, and copies out. Safe to call from several threads."""
@@ -62,10 +69,15 @@ class LoadedModel:
                 raise InputError(f"the model takes {len(self._names)} input(s): {', '.join(map(repr, self._names))}")
             inputs = [*inputs, *(named[name] for name in self._names[len(inputs) :])]
         with self._lock:
-            for port, view, given in zip(self._ports, self.inputs, inputs, strict=True):
+            for (port, view), given in zip(self._given, inputs, strict=True):
                 array = np.asarray(given)
                 if array.shape != view.shape and (1, *array.shape) != view.shape:
                     raise InputError(f"input {port.name!r} has the shape {list(view.shape)}, not {list(array.shape)}")
                 view[...] = port.converted(array)
             self.run()
-            return tuple([view.copy() for view in self.outputs])
+            return tuple([(trimmed(view, *count) if count else view).copy() for view, count in self._results])
+
+    def reset(self) -> None:
+        with self._lock:
+            for view in self.states.values():
+                view.reshape(-1).view(np.uint8)[:] = 0

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from alohac import folder
 from alohac.ir.errors import InputError
+from alohac.ir.interface import Interface
 from alohac.ir.module import Module
 from alohac.ir.target import Pass
 from alohac.ir.text import weights
@@ -15,7 +16,7 @@ from alohac.ir.verify import verify
 from alohac.passes.pipeline import graph_pass, pipeline, run_passes
 from alohac.passes.split import MAX_PARTS, SPLITS, merge_layers, split_layers
 from alohac.settings import backend_of, given_options, with_options
-from alohac.sources import Shapes, load_source
+from alohac.sources import load_source
 
 
 def _named_pass(text: str, of_target: dict[str, Pass], target: str) -> Pass:
@@ -32,8 +33,8 @@ def _named_pass(text: str, of_target: dict[str, Pass], target: str) -> Pass:
     return known[text]
 
 
-def optimize(path: Path, names: Sequence[str], target: str | None, shapes: Shapes) -> Module:
-    module = with_options(load_source(path, shapes).module, given_options(target=target))
+def optimize(path: Path, names: Sequence[str], target: str | None, interface: Interface) -> Module:
+    module = with_options(load_source(path, interface).module, given_options(target=target))
     backend = backend_of(module)
     verify(module, backend)
     known = {step.name: step for step in pipeline(backend)}

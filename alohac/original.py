@@ -3,18 +3,24 @@
 import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from alohac.backends.emit.golden import FLOAT_TOLERANCE
+import numpy as np
+
+from alohac.backends.emit.golden import FLOAT_TOLERANCE, float_tolerance
 from alohac.backends.emit.manifest import Manifest
 from alohac.comparing import Difference
 from alohac.ir.graph import Graph
+from alohac.ir.interface import USUAL_MAX_ROUNDS, Interface
 from alohac.ir.interpreter import interpret_graph
-from alohac.ir.types import Array
+from alohac.ir.ops import Loop
+from alohac.ir.types import F32, I32, Array, is_narrow_float
 from alohac.passes.quantize.fidelity import OutputLoss, worst
 from alohac.passes.quantize.marks import format_of, is_quantized
 from alohac.sources import load_source
 from alohac.summary import printable
 
+_ROUNDINGS = 4  # to a narrow float, which a runtime may make between layers
 _SAMPLING_MARGIN = 2  # on the guard's budget, which other samples were held to
 
 
@@ -38,6 +44,26 @@ def _runner(path: Path, imported: Graph) -> tuple[str, Callable[[list[Array]], S
     return "alohac's interpreter, before any pass", lambda sample: interpret_graph(imported, sample)
 
 
+def _interface(graph: Graph) -> Interface:
+    limits = [node.op.limit for node in graph.nodes if isinstance(node.op, Loop)]
+    return Interface(
+        {port.name: port.value.shape for port in graph.inputs}, max_rounds=max([USUAL_MAX_ROUNDS, *limits])
+    )
+
+
+def _as_compiled(graph: Graph, outputs: Sequence[Any]) -> list[Array]:
+    """A runtime's outputs in the project's form: maps as tensors, varying lengths as padding and counts."""
+    arrays = [np.array([list(row.values()) for row in y], F32) if isinstance(y, list) else y for y in outputs]
+    named = {port.name: at for at, port in enumerate(graph.outputs)}
+    for count in graph.outputs[len(outputs) :]:
+        y = arrays[at := named[count.counts]]
+        arrays[at] = np.pad(
+            y, [(0, max(0, a - b)) for a, b in zip(graph.outputs[at].value.shape, y.shape, strict=True)]
+        )
+        arrays.append(np.array(y.shape[count.axis], I32))
+    return arrays
+
+
 def class_of(label: Array) -> int | None:
     """From a number, or a one-hot vector."""
     is_one_hot = label.size > 1 and label.sum() == label.max() == 1
@@ -48,7 +74,7 @@ class OriginalComparison:
     def __init__(self, path: Path, graph: Graph, manifest: Manifest) -> None:
         self._graph = graph
         self._manifest = manifest
-        self._model = load_source(path, {port.name: port.value.shape for port in graph.inputs}).module.graph
+        self._model = load_source(path, _interface(graph)).module.graph
         self._engine, self._run = _runner(path, self._model)
         self._differences = [Difference() for _ in graph.outputs]
         budget = manifest.get("quantization", {}).get("given_max_loss")
@@ -56,6 +82,10 @@ class OriginalComparison:
             OutputLoss(original.value, port.format or format_of(original.value), budget)
             for original, port in zip(self._model.outputs, graph.outputs, strict=True)
         ]
+        narrow = {
+            y.dtype for node in self._model.nodes for y in (*node.inputs, *node.outputs) if is_narrow_float(y.dtype)
+        }
+        self._tolerance = max([FLOAT_TOLERANCE, *(_ROUNDINGS * float_tolerance(dtype) for dtype in narrow)])
         self._count = self._labelled = self._right = self._original_right = 0
 
     def add(self, sample: list[Array], outputs: Sequence[Array], label: Array | None) -> None:
@@ -64,6 +94,7 @@ class OriginalComparison:
         expected = self._run(
             [p.format.dequantize(x) if p.format and x.dtype != own.value.dtype else x for p, own, x in ports]
         )
+        expected = _as_compiled(self._graph, expected)
         real = [
             port.format.dequantize(got) if port.format and got.dtype != wanted.dtype else got
             for port, got, wanted in zip(self._graph.outputs, outputs, expected, strict=True)
@@ -101,7 +132,7 @@ class OriginalComparison:
             subject = f"{printable(port.name)!r} against the original model ({self._engine})"
             if is_exact:
                 yield (
-                    difference.relative <= FLOAT_TOLERANCE,
+                    difference.relative <= self._tolerance,
                     f"{subject}: within {difference.relative:.1e} of its range",
                 )
             elif real_data or not (calibration or is_quantized(self._model)):

@@ -1,7 +1,7 @@
 """All that a user asks for, from options, a scenario and a mapping, checked before any slow work starts."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +10,18 @@ from alohac.data import DataSource
 from alohac.ir import text
 from alohac.ir.documents import read_text
 from alohac.ir.errors import InputError
+from alohac.ir.interface import Interface
 from alohac.passes.mapping.record import Mapping
 from alohac.passes.mapping.scenario import Scenario, parse_scenario
 from alohac.settings import given_options
-from alohac.sources import ModelSource, Shapes
+from alohac.sources import ModelSource
 
 
 @dataclass(frozen=True)
 class Request:
     model: ModelSource
     options: dict[str, str]  # that the IR records
-    shape: Shapes | None = None
+    interface: Interface = field(default_factory=Interface)
     calibrate: DataSource | None = None
     max_loss: float | None = None
     dump_ir: bool = False
@@ -71,5 +72,8 @@ def make_request(
         labelled = folder / wanted.facts["test"] if "test" in wanted.facts else given.get("calibrate")
         if rates := [constraint.bound for constraint in wanted.constraints if constraint.metric == "rate"]:
             recorded["rate"] = repr(max(rates))
-    own = {key: given.pop(key) for key in ("shape", "calibrate", "max_loss", "dump_ir") if key in given}
-    return Request(model, given_options(**given) | recorded, **own, scenario=wanted, labelled=labelled, files=files)
+    interface = Interface(**{key.name: given.pop(key.name) for key in fields(Interface) if key.name in given})
+    own = {key: given.pop(key) for key in ("calibrate", "max_loss", "dump_ir") if key in given}
+    return Request(
+        model, given_options(**given) | recorded, interface, **own, scenario=wanted, labelled=labelled, files=files
+    )

@@ -7,7 +7,7 @@ from alohac import flash, folder
 from alohac.backends.backend import Backend
 from alohac.backends.emit.project import NewProject, make_project
 from alohac.build import Build
-from alohac.data import Input, load_data
+from alohac.data.states import samples_for
 from alohac.ir import text
 from alohac.ir.graph import Graph
 from alohac.ir.module import Module
@@ -64,7 +64,7 @@ class Compilation:
 
 
 def lower(request: Request) -> Compilation:
-    source, has_data = load_source(request.model, request.shape), request.calibrate is not None
+    source, has_data = load_source(request.model, request.interface), request.calibrate is not None
     job = Compilation(request, with_options(source.module, request.options, restart=has_data), source.onnx_bytes)
     is_early = source.module.stage in EARLY_STAGES or has_data or "precision" in request.options
     del source  # so that each pass can free the weights that it replaces
@@ -76,7 +76,7 @@ def lower(request: Request) -> Compilation:
     job.dump(job.module.stage, backend)
     with progress_bars(wanted is not None) as progress:
         if wanted and request.calibrate is not None:
-            samples = load_data(request.calibrate, list(map(Input.of, job.module.graph.inputs)))
+            samples = samples_for(job.module.graph, request.calibrate)
             job.calibration = Calibration(samples, wanted, backend.schemes[wanted], request.max_loss, progress)
         passes = remaining_passes(job.module, backend, job.calibration)
         names = [step.name for step in passes]

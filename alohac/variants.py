@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 
-from alohac.data import Input, load_data
+from alohac.data.states import samples_for
 from alohac.ir.architecture import group_of
 from alohac.ir.errors import ConstraintError, InputError
 from alohac.ir.graph import Graph
@@ -47,7 +47,7 @@ def shared_figures(request: Request, goal: Goal, graph: Graph) -> Figures:
     """Accuracy, if the goal names it. No mapping changes an integer result by more than its last bit."""
     if not goal.names("accuracy"):
         return {}
-    samples = None if request.labelled is None else load_data(request.labelled, list(map(Input.of, graph.inputs)))
+    samples = None if request.labelled is None else samples_for(graph, request.labelled)
     truths = [] if samples is None or samples.labels is None else list(map(class_of, samples.labels))
     if samples is None or not truths or None in truths:
         raise InputError("accuracy needs samples with a class each: add `test = FILE` to the scenario")

@@ -9,15 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from alohac import folder, toolchain
-from alohac.backends.emit.golden import FLOAT_TOLERANCE, random_inputs
+from alohac.backends.emit.golden import float_tolerance, random_inputs
 from alohac.backends.emit.program import traced_parts
 from alohac.comparing import Difference
-from alohac.data import Input, load_data
+from alohac.data.states import samples_for
 from alohac.ir.graph import Graph, Node, Value
 from alohac.ir.interpreter import evaluate_node
 from alohac.ir.module import Module
+from alohac.ir.ops import Sort, Suppress
 from alohac.ir.text.parser import load_module
-from alohac.ir.types import Array
+from alohac.ir.types import Array, computed_as
 from alohac.original import OriginalComparison
 from alohac.running import run_samples
 from alohac.summary import printable
@@ -42,7 +43,7 @@ def _traces(
     """For each sample, the inputs and every step's results as the C had them, and then its outputs."""
     graph, parts = module.graph, traced_parts(module.scheduled)
     types = [value.type.with_shape((count,)) for value, count in parts] + [port.value.type for port in graph.outputs]
-    remaining, size = iter(samples), max(1, _TRACE_BYTES // sum(tensor.nbytes for tensor in types))
+    remaining, size = iter(samples), max(1, _TRACE_BYTES // max(1, sum(tensor.nbytes for tensor in types)))
     while batch := list(itertools.islice(remaining, size)):
         for sample, results in zip(batch, run_samples(project, "tracer", batch, types), strict=True):
             given = {port.value: array for port, array in zip(graph.inputs, sample, strict=True)}
@@ -64,9 +65,10 @@ def _compare_steps(graph: Graph, arrays: dict[Value, Array], differences: dict[V
 
 
 def _step_holds(node: Node, value: Value, difference: Difference) -> bool:
-    if value.dtype.kind == "f":
-        return difference.relative <= FLOAT_TOLERANCE
+    if computed_as(value.dtype).kind == "f":
+        return difference.relative <= float_tolerance(value.dtype)
     rounds_floats = value.dtype.kind != "b" and any(operand.dtype.kind == "f" for operand in node.inputs)
+    rounds_floats &= not isinstance(node.op, Sort | Suppress)  # whose integers are positions
     return difference.largest <= rounds_floats
 
 
@@ -78,8 +80,10 @@ def _judge_steps(module: Module, differences: dict[Value, Difference], verdict: 
                 where = f"step {number} ({run.node.op.name} {printable(run.node.label)!r})"
                 by = f"by {difference.largest:.3g}, where values reach {difference.peak:.3g}"
                 return verdict.add(False, f"C first differs from the interpreter at {where}: {by}")
-    floats = [difference.relative for value, difference in differences.items() if value.dtype.kind == "f"]
-    exact = sum(not difference.largest for value, difference in differences.items() if value.dtype.kind != "f")
+    floats = [difference.relative for value, difference in differences.items() if computed_as(value.dtype).kind == "f"]
+    exact = sum(
+        not difference.largest for value, difference in differences.items() if computed_as(value.dtype).kind != "f"
+    )
     details = [f"floats within {max(floats):.1e} of their range"] if floats else []
     details += [f"{exact} integer result(s) bit for bit"] if exact else []
     return verdict.add(True, f"C matches the interpreter at all {len(runs)} steps: {', '.join(details)}")
@@ -89,7 +93,7 @@ def verify_project(project: Path, data: Path | None) -> Verdict:
     manifest = folder.read_manifest(project)
     module = load_module(project / folder.SOURCE / folder.FINAL_IR)
     graph, path = module.graph, project / folder.SOURCE / folder.ORIGINAL
-    dataset = load_data(data, list(map(Input.of, graph.inputs))) if data else None
+    dataset = samples_for(graph, data) if data else None
     samples = dataset or [random_inputs(graph, seed) for seed in range(_RANDOM_SAMPLES)]
     steps = {value: Difference() for value, _ in traced_parts(module.scheduled)}
     with toolchain.built_copy(project, "obj/tracer") as copy:

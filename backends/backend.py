@@ -8,9 +8,11 @@ from typing import Any, Literal, TypeAlias
 
 from alohac.backends.emit.unit import Unit
 from alohac.backends.kernel import Kernel
+from alohac.backends.kernels.control import LoopKernel
 from alohac.backends.kernels.cpu import cpu_kernels
 from alohac.backends.kernels.fit import fit_layers
 from alohac.backends.kernels.isa import InstructionSet
+from alohac.backends.kernels.selection import NonZeroKernel, SuppressKernel
 from alohac.backends.toolchain import Toolchain
 from alohac.ir.architecture import Architecture, Core, Memory
 from alohac.ir.schedule import ARENA, Run
@@ -94,8 +96,20 @@ class Backend:
         self.isa = isa
         self.banks = architecture.linked_memories(read_only=False)
         self.alignment = max(8, 4 * isa.lanes)
-        self.kernels: list[Kernel] = [*cpu_kernels(architecture.cpu, styled(isa, style))]
+        self._style = style
+        cpu = architecture.cpu
+        self.kernels: list[Kernel] = [
+            *cpu_kernels(cpu, styled(isa, style)),
+            LoopKernel(cpu.name, lambda: self.plain_cpu),
+        ]
+        self.kernels += [kernel(cpu.name, isa) for kernel in (NonZeroKernel, SuppressKernel)]
         self.lowering = integer_passes(isa)
+
+    @cached_property
+    def plain_cpu(self) -> "Backend":
+        plain = Backend(self.name, self.architecture.with_cores(()), self.isa, self._style)
+        plain.banks = []
+        return plain
 
     @property
     def frames_offset(self) -> int:

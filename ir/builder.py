@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from alohac.ir.expr import Expr, Literal, Operand
 from alohac.ir.graph import Node, Value, constant
 from alohac.ir.interpreter import evaluate_node
@@ -20,6 +22,8 @@ class Builder:
 
     def emit(self, op: Op, *inputs: Value, label: str | None = None) -> tuple[Value, ...]:
         node = Node(op, inputs, self.label if label is None else label)
+        if not any(value.type.size for value in node.outputs):
+            return tuple(constant(np.empty(value.shape, value.dtype)) for value in node.outputs)
         if op.folds and all(value.is_constant for value in inputs):
             return tuple(map(constant, evaluate_node(node, [value.array for value in inputs])))
         self.append(node)

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from alohac.ir.errors import require
-from alohac.ir.functions import FUNCTIONS
+from alohac.ir.functions import BITS_AS, FUNCTIONS
+from alohac.ir.storage import STORAGE
 from alohac.ir.types import DTYPE_NAMES, F32, I32, Array, DType, Ints
 
 
@@ -75,6 +76,7 @@ class Literal(Expr):
     dtype: DType = F32
 
     def __post_init__(self) -> None:
+        require(self.dtype not in STORAGE, "a number cannot have a type that is only stored")
         object.__setattr__(self, "value", self.dtype.type(self.value).item())
 
     def infer(self, operands: Sequence[DType]) -> DType:
@@ -168,6 +170,10 @@ def call(function: str, *arguments: Expr | float) -> Expr:
 
 def cast(x: Expr, dtype: DType) -> Expr:
     return call(DTYPE_NAMES[dtype], x)
+
+
+def bits_as(x: Expr, dtype: DType) -> Expr:
+    return call(BITS_AS + DTYPE_NAMES[dtype], x)
 
 
 def clamp(x: Expr, low: Expr | float, high: Expr | float) -> Expr:

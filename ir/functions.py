@@ -8,9 +8,11 @@ from functools import partial
 import numpy as np
 
 from alohac.ir.errors import require
-from alohac.ir.types import BOOL, DTYPE_NAMES, DTYPES, I32, I64, Array, DType
+from alohac.ir.storage import E8M0, STORAGE
+from alohac.ir.types import BOOL, DTYPE_NAMES, DTYPES, I32, I64, Array, DType, computed_as
 
-FLOATS, NUMBERS, ANY = "f", "fiu", "fiub"
+FLOATS, INTEGERS, NUMBERS, ANY = "f", "iu", "fiu", "fiub"
+BITS_AS = "bits_as_"  # before a type's name: the same bits, in that type
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,44 @@ class Function:
         require(len(arguments) == self.arity, f"{name} takes {self.arity} arguments")
         conditions, values = arguments[: self.conditions], arguments[self.conditions :]
         expected = values[0] if self.only is None else self.only
-        if set(conditions) - {BOOL} or set(values) != {expected} or expected.kind not in self.kinds:
+        if set(conditions) - {BOOL} or set(values) != {expected} or not self.takes(expected):
             require(False, f"{name} does not take ({', '.join(DTYPE_NAMES[dtype] for dtype in arguments)})")
         return values[0] if self.result is None else self.result
+
+    def takes(self, dtype: DType) -> bool:
+        return dtype.kind in self.kinds and dtype not in STORAGE
+
+
+class _Conversion(Function):
+    def takes(self, dtype: DType) -> bool:
+        assert self.result is not None
+        is_plain = dtype not in STORAGE and self.result not in STORAGE
+        return is_plain or (
+            computed_as(dtype) == computed_as(self.result) in (dtype, self.result) and self.result != E8M0
+        )
+
+
+class _Reinterpretation(Function):
+    def takes(self, dtype: DType) -> bool:
+        assert self.result is not None
+        return _width(dtype) == _width(self.result)
+
+
+def _width(dtype: DType) -> int:
+    return STORAGE[dtype].bits if dtype in STORAGE else 8 * dtype.itemsize
 
 
 def _divide(a: Array, b: Array) -> Array:
     """Integers divide toward zero, as in C; a zero divisor gives zero."""
     return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+
+
+def _shift(left: bool, x: Array, count: Array) -> Array:
+    """A count that is negative, or the type's width or more, shifts every bit out."""
+    width = 8 * x.dtype.itemsize
+    inside = (count >= 0) & (count < width)
+    emptied = x >> (width - 1) if x.dtype.kind == "i" and not left else np.zeros((), x.dtype)
+    return np.where(inside, (np.left_shift if left else np.right_shift)(x, np.where(inside, count, 0)), emptied)
 
 
 def _if_less(a: Array, b: Array, then: Array, otherwise: Array) -> Array:
@@ -54,11 +86,23 @@ def _cast(dtype: DType, x: Array) -> Array:
     return np.where(low, dtype.type(limits.min), np.where(high, dtype.type(limits.max), inside))
 
 
+# NumPy and C have these under the same names.
+LIBRARY_FUNCTIONS = (
+    *("sqrt", "exp", "expm1", "log", "log1p", "floor", "ceil"),
+    *(
+        f"{inverse}{name}{hyperbolic}"
+        for inverse in ("", "a")
+        for name in ("sin", "cos", "tan")
+        for hyperbolic in ("", "h")
+    ),
+)
+
 FUNCTIONS: dict[str, Function] = {
     "add": Function(2, NUMBERS, np.add),
     "sub": Function(2, NUMBERS, np.subtract),
     "mul": Function(2, NUMBERS, np.multiply),
     "div": Function(2, NUMBERS, _divide),
+    "rem": Function(2, NUMBERS, np.fmod),  # with the dividend's sign; of integers, zero for a zero divisor
     "min": Function(2, NUMBERS, np.minimum),
     "max": Function(2, NUMBERS, np.maximum),
     "neg": Function(1, NUMBERS, np.negative),
@@ -67,17 +111,14 @@ FUNCTIONS: dict[str, Function] = {
     "shift_left": Function(2, NUMBERS, lambda a, count: a << (count & 31), only=I32),
     "shift_right": Function(2, NUMBERS, lambda a, count: a >> (count & 31), only=I32),
     "pow": Function(2, FLOATS, np.power),
-    "sqrt": Function(1, FLOATS, np.sqrt),
-    "exp": Function(1, FLOATS, np.exp),
-    "log": Function(1, FLOATS, np.log),
-    "log1p": Function(1, FLOATS, np.log1p),
-    "sin": Function(1, FLOATS, np.sin),
-    "cos": Function(1, FLOATS, np.cos),
-    "tanh": Function(1, FLOATS, np.tanh),
+    **{name: Function(1, FLOATS, getattr(np, name)) for name in LIBRARY_FUNCTIONS},
+    "bit_and": Function(2, INTEGERS, np.bitwise_and),
+    "bit_or": Function(2, INTEGERS, np.bitwise_or),
+    "bit_xor": Function(2, INTEGERS, np.bitwise_xor),
+    "bit_left": Function(2, INTEGERS, partial(_shift, True)),
+    "bit_right": Function(2, INTEGERS, partial(_shift, False)),
     "sigmoid": Function(1, FLOATS, lambda x: 1 / (1 + np.exp(-x))),
     "erf": Function(1, FLOATS, _erf),
-    "floor": Function(1, FLOATS, np.floor),
-    "ceil": Function(1, FLOATS, np.ceil),
     "round": Function(1, FLOATS, np.rint),
     "if_less": Function(4, NUMBERS, _if_less),
     "less": Function(2, NUMBERS, np.less, BOOL),
@@ -87,5 +128,10 @@ FUNCTIONS: dict[str, Function] = {
     "or": Function(2, "b", np.logical_or),
     "not": Function(1, "b", np.logical_not),
     "where": Function(3, ANY, np.where, conditions=1),
-    **{name: Function(1, ANY, partial(_cast, dtype), dtype) for name, dtype in DTYPES.items()},
+    **{name: _Conversion(1, ANY, partial(_cast, dtype), dtype) for name, dtype in DTYPES.items()},
+    **{
+        BITS_AS + name: _Reinterpretation(1, ANY, partial(np.ndarray.view, dtype=dtype), dtype)
+        for name, dtype in DTYPES.items()
+        if dtype != BOOL
+    },
 }

@@ -11,6 +11,8 @@ from alohac.ir.formats import Format
 from alohac.ir.op import Op
 from alohac.ir.types import Array, DType, Ints, TensorType
 
+MAX_DEPTH = 32  # of graphs inside one another
+
 
 @dataclass(eq=False, slots=True, repr=False)
 class Value:
@@ -115,9 +117,12 @@ class Port:
     value: Value
     format: Format | None = None  # what its integers mean, if they are quantized
     converted: bool = False  # whether the model itself has floats here
+    updates: str = ""  # the input that this output becomes in the next run
+    counts: str = ""  # the output whose length along `axis` this one gives
+    axis: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Graph:
     inputs: tuple[Port, ...]
     nodes: tuple[Node, ...]  # in an order of execution
@@ -126,6 +131,11 @@ class Graph:
     @property
     def macs(self) -> int:
         return sum(node.macs for node in self.nodes)
+
+    @property
+    def states(self) -> list[tuple[Port, Port]]:
+        """Each input that an output updates, with that output."""
+        return [(old, new) for new in self.outputs if new.updates for old in self.inputs if old.name == new.updates]
 
     def readers(self) -> defaultdict[Value, list[Node | None]]:
         """The nodes that read each value, with None for an output of the graph."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from alohac.ir.graph import Graph, Value
 from alohac.ir.schedule import Buffer, Run, Schedule
+from alohac.ir.states import state_buffers
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,15 @@ def extents(graph: Graph, schedule: Schedule) -> dict[Buffer, list[Extent]]:
     """Inputs live from before the first step, outputs until after the last, and a job's operands until its wait.
 
     A tensor that is written or read row by row has an extent for each row, so that others can take over its space.
+    A state always lives, under its input's buffer; that of its output has no bytes of its own.
     """
-    if not any(run.is_partial for run in schedule.runs):
-        return _whole_extents(graph, schedule)
+    live = (_row_extents if any(run.is_partial for run in schedule.runs) else _whole_extents)(graph, schedule)
+    for new, old in state_buffers(graph, schedule).items():
+        live[old], live[new] = ([Extent(0, nbytes, -1, len(schedule.steps))] for nbytes in (old.nbytes, 0))
+    return live
+
+
+def _row_extents(graph: Graph, schedule: Schedule) -> dict[Buffer, list[Extent]]:
     events: list[tuple[int, Value | Buffer, range | None]] = [(-1, port.value, None) for port in graph.inputs]
     for time, step in enumerate(schedule.steps):
         run = step if isinstance(step, Run) else step.run

@@ -7,6 +7,7 @@ from alohac.ir.graph import Node, Value
 
 ARENA = "arena"  # the memory that the caller provides
 LATE = "late"  # pins a result to the part of the arena that the next frame leaves alone
+STATE = "state"  # pins the copy that updates a state after every other step
 _LEAST_SHARED_WORK = 30_000  # operations, below which waking a thread costs more than it saves
 
 

@@ -106,6 +106,10 @@ class Target(Protocol):
         """Passes that turn the simplified graph into what the target's cores accept."""
 
     @property
+    def plain_cpu(self) -> "Target":
+        """The CPU without accelerators, banks or threads, which runs the bodies of loops."""
+
+    @property
     def splitting(self) -> Sequence[Pass]:
         """Passes that divide the fused graph's nodes before the mapper sees them."""
 

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from alohac.ir.errors import IRError
+from alohac.ir.storage import STORAGE, STORAGE_BY_NAME
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -17,10 +18,12 @@ Ints: TypeAlias = tuple[int, ...]
 DTYPES: dict[str, DType] = {
     "bool": np.dtype(np.bool_),
     **{f"{kind}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
-    **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
+    **{f"f{8 * size}": np.dtype(f"f{size}") for size in (4, 8)},
+    **{name: storage.dtype for name, storage in STORAGE_BY_NAME.items()},
 }
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
-BOOL, F32, U8, I8, I16, I32, I64 = (DTYPES[name] for name in ("bool", "f32", "u8", "i8", "i16", "i32", "i64"))
+BOOL, F32, F64 = (DTYPES[name] for name in ("bool", "f32", "f64"))
+U8, I8, I16, I32, I64 = (DTYPES[name] for name in ("u8", "i8", "i16", "i32", "i64"))
 
 # Generated code indexes with `int`.
 MAX_TENSOR_BYTES = 2**31 - 1
@@ -41,8 +44,8 @@ class TensorType:
             raise IRError(f"a tensor has {self.rank} axes; the limit is {MAX_RANK}")
         if min(self.shape, default=0) < 0:
             raise IRError(f"{self} has a negative size")
-        if self.nbytes > MAX_TENSOR_BYTES:
-            raise IRError(f"{self} takes {self.nbytes:,} bytes; the limit for one tensor is 2 GiB")
+        if self.nbytes > MAX_TENSOR_BYTES or (not self.size and math.prod(filter(None, self.shape)) > MAX_TENSOR_BYTES):
+            raise IRError(f"{self} is too large; the limit for one tensor is 2 GiB")
 
     @classmethod
     def of(cls, array: Array) -> "TensorType":
@@ -79,9 +82,36 @@ def broadcast_strides(shape: Ints, to: Ints) -> Ints:
     return tuple(stride * (size != 1) for size, stride in zip(shape, dense_strides(shape), strict=True))
 
 
+def computed_as(dtype: DType) -> DType:
+    return STORAGE[dtype].wider if dtype in STORAGE else dtype
+
+
+def is_narrow_float(dtype: DType) -> bool:
+    return dtype != computed_as(dtype) == F32
+
+
+def widened(array: Array) -> Array:
+    """In a type that has arithmetic."""
+    return array.astype(computed_as(array.dtype), copy=False)
+
+
+def unsigned(dtype: DType) -> DType:
+    """Of the same size."""
+    return DTYPES[f"u{8 * dtype.itemsize}"]
+
+
+def code_type(dtype: DType) -> DType:
+    """What C and files hold: the codes of a type that is only stored, and any other as it is."""
+    return unsigned(dtype) if dtype in STORAGE else dtype
+
+
 def integer_range(dtype: DType) -> tuple[int, int]:
     bits = 8 * dtype.itemsize
     return (0, 2**bits - 1) if dtype.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def ends_of(dtype: DType) -> tuple[float, float]:
+    return (-math.inf, math.inf) if dtype.kind == "f" else (0, 1) if dtype == BOOL else integer_range(dtype)
 
 
 def is_narrow(dtype: DType) -> bool:
@@ -101,6 +131,11 @@ def sum_type(dtype: DType) -> DType:
 def wrapped(array: Array, dtype: DType) -> Array:
     """Integer sums are taken in float64, which is exact and has a fast matrix product, and then wrap as in C."""
     return array.astype(dtype, copy=False) if dtype.kind == "f" else array.astype(I64).astype(dtype)
+
+
+def trimmed(array: Array, axis: int, count: Array) -> Array:
+    """Of an output that varies in length, the entries that are there."""
+    return array[(slice(None),) * axis + (slice(int(count)),)]
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -9,8 +9,10 @@ from alohac.ir.graph import Graph, Node, Value
 from alohac.ir.liveness import Extent, extents
 from alohac.ir.module import Module
 from alohac.ir.op import is_image
-from alohac.ir.ops import Linear, Movement, Pool
+from alohac.ir.ops import Linear, Loop, Movement, Pool
+from alohac.ir.ops.selection import COUNT
 from alohac.ir.schedule import ARENA, LATE, Buffer, Place, Run, Schedule
+from alohac.ir.states import premature_updates, state_buffers
 from alohac.ir.target import Target, kernel_of
 
 
@@ -23,6 +25,8 @@ def verify(module: Module, target: Target | None = None) -> None:
         if target is not None:
             _verify_kernels(module.graph, module.schedule, target)
             _verify_queues(module.schedule, target)
+            for port in premature_updates(module.graph, module.schedule, target):
+                raise IRError(f"the output {port.name!r} overwrites its state too early")
             if module.schedule.is_planned:
                 _verify_plan(module, target)
                 _verify_late_steps(module, target)
@@ -41,9 +45,24 @@ def _verify_graph(graph: Graph) -> None:
             raise _fail(node, "reads a value before it is defined")
         if not defined.isdisjoint(node.outputs):
             raise _fail(node, "appears twice")
+        if isinstance(node.op, Loop):
+            _verify_graph(node.op.body)
         defined.update(node.outputs)
     for port in graph.outputs:
         require(port.value in defined or port.value.is_constant, f"nothing computes the output {port.name!r}")
+    _verify_ports(graph)
+
+
+def _verify_ports(graph: Graph) -> None:
+    require(not any(port.updates or port.counts for port in graph.inputs), "only outputs update or count")
+    updated = [port.updates for port in graph.outputs if port.updates]
+    require(len(updated) == len(set(updated)) == len(graph.states), "each state must be an input that is updated once")
+    for old, new in graph.states:
+        require(old.value.type == new.value.type, f"the output {new.name!r} does not have the type of its state")
+    ranks = {port.name: port.value.type.rank for port in graph.outputs}
+    for port in graph.outputs:
+        fits = port.value.type == COUNT and 0 <= port.axis < ranks.get(port.counts, 0)
+        require(fits or not port.counts, f"the output {port.name!r} must be an i32[] that counts an axis of another")
 
 
 def _verify_places(graph: Graph, schedule: Schedule) -> None:
@@ -79,7 +98,9 @@ def copies_are_in_place(node: Node, places: dict[Value, Place]) -> list[bool]:
 
 
 def is_view(node: Node, places: dict[Value, Place]) -> bool:
-    return isinstance(node.op, Movement) and node.op.background is None and all(copies_are_in_place(node, places))
+    if not isinstance(node.op, Movement) or node.op.background is not None:
+        return False
+    return not node.output.type.size or all(copies_are_in_place(node, places))
 
 
 def _verify_order(graph: Graph, schedule: Schedule) -> None:
@@ -103,7 +124,7 @@ def _verify_order(graph: Graph, schedule: Schedule) -> None:
                 if not missing[view]:
                     values.append(view.output)
 
-    finish([port.value for port in graph.inputs])
+    finish([port.value for port in graph.inputs] + [value for value in views_of if value.is_constant])
     rows_done: dict[Node, int] = defaultdict(int)
     pending: set[Run] = set()
     written: dict[Buffer, tuple[Value, int]] = {}  # the image that is being written to each, and its rows so far
@@ -208,7 +229,9 @@ def _verify_plan(module: Module, target: Target) -> None:
             f"the buffer at {buffer.memory} + {buffer.offset} is misaligned",
         )
         for extent in own:
-            born[extent.first].append((buffer, extent))
+            born[extent.first] += [(buffer, extent)] * (extent.nbytes > 0)
+    for new, old in state_buffers(module.graph, schedule).items():
+        require(new.offset == old.offset, "a state's output must lie where its input does")
     dying: dict[int, list[tuple[str, int, int]]] = defaultdict(list)
     taken: list[tuple[str, int, int]] = []
     for time in range(-1, len(schedule.steps) + 1):
@@ -240,6 +263,7 @@ def _verify_late_steps(module: Module, target: Target) -> None:
     late = [run for run in schedule.runs if run.node.pin.late]
     if not late:
         return
+    require(not module.graph.states, "frames cannot overlap in a model with state")
     on_cpu = all(run.core == target.architecture.cpu.name for run in late)
     require(on_cpu and list(schedule.steps[-len(late) :]) == late, "late steps must come last, and run on the CPU")
     theirs = schedule.late_buffers

@@ -1,19 +1,22 @@
 """Chooses the kernel of each node, and copies what a kernel cannot reach where it lies."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from alohac.ir.architecture import group_of
 from alohac.ir.errors import InputError
 from alohac.ir.graph import UNPINNED, Graph, Node, Pin, Value
-from alohac.ir.ops import Reshape
+from alohac.ir.ops import Loop, Reshape
+from alohac.ir.schedule import STATE
 from alohac.ir.target import Kernel, Target
 
 _MAX_LISTED = 10
 
 
-def bind_kernels(graph: Graph, target: Target) -> tuple[Graph, dict[Node, list[Kernel]]]:
+def bind_kernels(
+    graph: Graph, target: Target, copied_states: Container[str] = ()
+) -> tuple[Graph, dict[Node, list[Kernel]]]:
     """Each node gets one kernel, once for each of the equal cores that have it."""
     if any(node.pin is UNPINNED for node in graph.nodes) or not graph.nodes:  # or else the mapper has looked
         refuse_what_has_no_kernel(graph, target)
@@ -31,7 +34,9 @@ def bind_kernels(graph: Graph, target: Target) -> tuple[Graph, dict[Node, list[K
     outputs, taken = [], {x for node, kernels in binder.kernels.items() if kernels[0].memory for x in node.inputs}
     for port in graph.outputs:
         value = renamed.get(port.value, port.value)
-        if value.producer is None or value in taken or binder.kernels[value.producer][0].memory:
+        if port.updates in copied_states:  # the first copy is only made of what lies in another input or output
+            value = binder.copy(binder.copy(value, port.name), port.name, Pin(memory=STATE))
+        elif value.producer is None or value in taken or binder.kernels[value.producer][0].memory:
             value = binder.copy(value, port.name, Pin(late=bool(value.producer and value.producer.pin.late)))
         taken.add(value)
         outputs.append(replace(port, value=value))
@@ -102,14 +107,13 @@ def _able(twins: list[Kernel], node: Node) -> list[Kernel]:
 
 
 def refuse_what_has_no_kernel(graph: Graph, target: Target) -> None:
-    refused = [
-        f"input {port.name!r}: it is empty ({port.value.type})" for port in graph.inputs if not port.value.type.size
-    ]
+    refused = []
     general_first = [twins[0] for group in kernels_by_group(target).values() for twins in group][::-1]
     for node in graph.nodes:
         # The last kernel is the most general one, so its reason is the telling one.
         kernels = [kernel for kernel in general_first if kernel.handles(node.op)]
-        if empty := [value.type for value in (*node.inputs, *node.outputs) if not value.type.size]:
+        empty = [value.type for value in (*node.inputs, *node.outputs) if not value.type.size]
+        if empty and not isinstance(node.op, Reshape | Loop):
             refused.append(f"{node.op.name} {node.label!r}: it has an empty tensor ({empty[0]})")
         elif all(kernel.refusal(node) for kernel in kernels):
             refused.append(

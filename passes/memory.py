@@ -10,6 +10,7 @@ from alohac.ir.errors import InputError
 from alohac.ir.liveness import extents
 from alohac.ir.module import Module
 from alohac.ir.schedule import ARENA, Buffer, Place, Run, Schedule, Wait
+from alohac.ir.states import state_buffers
 from alohac.ir.target import Target
 from alohac.ir.types import round_up
 from alohac.ir.verify import overwritable_buffers
@@ -52,10 +53,10 @@ def plan_memory(module: Module, target: Target) -> Module:
             offsets = _best_offsets(own, target.alignment)
             ends[memory] = base + _size(offsets)
             placed |= {b: replace(b, memory=memory, offset=base + at) for k, at in offsets.items() for b in k.buffers}
-    return _with_buffers(module, placed)
+    return with_buffers(module, placed)
 
 
-def _with_buffers(module: Module, new: dict[Buffer, Buffer]) -> Module:
+def with_buffers(module: Module, new: dict[Buffer, Buffer]) -> Module:
     old = module.scheduled
     runs = {run: replace(run, scratch=run.scratch and new.get(run.scratch, run.scratch)) for run in old.runs}
     steps = tuple(runs[step] if isinstance(step, Run) else Wait(runs[step.run]) for step in old.steps)
@@ -66,6 +67,9 @@ def _with_buffers(module: Module, new: dict[Buffer, Buffer]) -> Module:
 def _blocks(module: Module, target: Target) -> dict[str, list[Block]]:
     schedule, live = module.scheduled, extents(module.graph, module.scheduled)
     block_of = {buffer: Block([buffer], round_up(buffer.nbytes, target.alignment), own) for buffer, own in live.items()}
+    for new, old in state_buffers(module.graph, schedule).items():
+        block_of[new] = block_of[old]
+        block_of[old].buffers.append(new)
     for time, step in enumerate(schedule.steps):
         if isinstance(step, Run) and (dying := overwritable_buffers(step, time, live, schedule, target)):
             result = schedule.places[step.node.output].buffer

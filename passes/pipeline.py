@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from alohac.ir.errors import InputError, IRError
-from alohac.ir.graph import Graph
+from alohac.ir.graph import Graph, Node, Value
 from alohac.ir.module import IMPORTED, Module
+from alohac.ir.ops import Loop
+from alohac.ir.rewrite import Rewriter, rewrite
 from alohac.ir.target import Pass, Target
 from alohac.ir.verify import verify
 from alohac.passes import cleanup, fold_bn, fuse, layout, memory, ram, simplify
@@ -22,7 +25,16 @@ def graph_pass(name: str, summary: str, change: Callable[[Graph], Graph]) -> Pas
 
 
 def _fuse(module: Module, target: Target) -> Module:
-    return module.with_graph(fuse.fuse_elementwise(layout.read_planar_inputs(module.graph), target))
+    def lower_body(node: Node, b: Rewriter) -> Sequence[Value] | None:
+        if not isinstance(node.op, Loop):
+            return None
+        body = Module(node.op.body)
+        for step in takewhile(lambda step: step.name != MAP, pipeline(target.plain_cpu)):
+            body = step.run(body, target.plain_cpu)
+        return b.emit(replace(node.op, body=body.graph), *node.inputs)
+
+    graph = fuse.fuse_elementwise(layout.read_planar_inputs(module.graph), target)
+    return module.with_graph(rewrite(graph, lower_body) if any(isinstance(n.op, Loop) for n in graph.nodes) else graph)
 
 
 _SIMPLIFICATION: tuple[tuple[str, str, Callable[[Graph], Graph]], ...] = (

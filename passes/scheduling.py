@@ -1,6 +1,7 @@
 """Turns a graph into steps: chooses cores, finds views, and waits for jobs as late as it can."""
 
 from collections import Counter, deque
+from collections.abc import Container
 from dataclasses import replace
 from itertools import islice
 
@@ -8,7 +9,8 @@ from alohac.ir.copies import copies_of
 from alohac.ir.graph import Graph, Node, Port, Value
 from alohac.ir.module import Module
 from alohac.ir.ops import Movement
-from alohac.ir.schedule import ARENA, LATE, Buffer, Place, Run, Schedule, Wait
+from alohac.ir.schedule import ARENA, LATE, STATE, Buffer, Place, Run, Schedule, Wait
+from alohac.ir.states import premature_updates
 from alohac.ir.target import Kernel, Target
 from alohac.ir.verify import is_view
 from alohac.passes.binding import bind_kernels
@@ -18,7 +20,18 @@ _CALLERS = "the caller's"  # inputs and outputs, which may lie anywhere
 
 
 def schedule(module: Module, target: Target) -> Module:
-    graph, candidates = bind_kernels(module.graph, target)
+    """A state is written in its place if nothing reads the old one later, and else is copied there at the end."""
+    copied = set[str]()
+    while True:
+        result = _scheduled(module, target, copied)
+        premature = {port.updates for port in premature_updates(result.graph, result.scheduled, target)}
+        if premature <= copied:
+            return result
+        copied |= premature
+
+
+def _scheduled(module: Module, target: Target, copied_states: Container[str]) -> Module:
+    graph, candidates = bind_kernels(module.graph, target, copied_states)
     places = _Placer(graph, {node: kernels[0] for node, kernels in candidates.items()}).places()
     steps = _Steps(places, target.runs_in_epochs)
     issued = set[Node | None]([None])
@@ -38,7 +51,7 @@ def schedule(module: Module, target: Target) -> Module:
 
 def _phase(node: Node) -> int:
     """Late steps come last. The copies that they read wait until the frame before has had its turn."""
-    return 2 if node.pin.late else int(node.pin.memory == LATE)
+    return 2 if node.pin.late else int(node.pin.memory in (LATE, STATE))
 
 
 class _Steps:
@@ -109,9 +122,9 @@ class _Placer:
             for value in (*node.inputs, *node.outputs):
                 if kernel.memory and not value.is_constant:
                     self._memory.setdefault(value, kernel.memory)
-        for node in (node for node in kernels if node.pin.memory == LATE):
+        for node in (node for node in kernels if node.pin.memory in (LATE, STATE)):
             self._memory.setdefault(node.inputs[0], ARENA)
-            self._memory[node.output] = LATE
+            self._memory[node.output] = LATE if node.pin.memory == LATE else _CALLERS
 
     def _root(self, value: Value) -> tuple[Value, int]:
         path, offset = [], 0

@@ -14,6 +14,7 @@ from alohac.ir.graph import Node, Value
 from alohac.ir.liveness import extents
 from alohac.ir.module import Module
 from alohac.ir.schedule import Buffer, Place, Run, Schedule, Wait
+from alohac.ir.states import state_buffers
 from alohac.ir.target import Target, kernel_of
 from alohac.ir.verify import overwritable_buffers
 
@@ -39,6 +40,7 @@ class Streamer:
         self._target = target
         schedule = self._schedule = module.scheduled
         self._live = extents(module.graph, schedule)
+        self._states = {buffer for pair in state_buffers(module.graph, schedule).items() for buffer in pair}
         self._values: dict[Buffer, list[Value]] = defaultdict(list)
         for value, place in schedule.places.items():
             self._values[place.buffer].append(value)
@@ -65,6 +67,8 @@ class Streamer:
         """The rows of the image in a buffer; 0 unless all its values are that whole image."""
         shapes = {(v.shape[:2], v.type.rank, v.type.nbytes) for v in self._values[buffer]}
         leading, rank, nbytes = shapes.pop()
+        if buffer in self._states:  # whose update must stay after every read
+            return 0
         return leading[1] if not shapes and rank == 4 and leading[0] == 1 and nbytes == buffer.nbytes else 0
 
     def _streams(self, run: Run) -> bool:

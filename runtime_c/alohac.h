@@ -47,6 +47,11 @@ void *memset(void *to, int value, size_t bytes);
 #define ALOHAC_INTERNAL
 #endif
 
+ALOHAC_INLINE uint32_t alohac_f32_bits(float x) { return (union { float x; uint32_t bits; }){x}.bits; }
+ALOHAC_INLINE float alohac_bits_f32(uint32_t bits) { return (union { uint32_t bits; float x; }){bits}.x; }
+ALOHAC_INLINE uint64_t alohac_f64_bits(double x) { return (union { double x; uint64_t bits; }){x}.bits; }
+ALOHAC_INLINE double alohac_bits_f64(uint64_t bits) { return (union { uint64_t bits; double x; }){bits}.x; }
+
 ALOHAC_INLINE int32_t alohac_mul_high(int32_t a, int32_t b) {
 #if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32)
     __asm__("smmul %0, %1, %2" : "=r"(a) : "r"(a), "r"(b)); /* compilers take a register, or three instructions, more */

@@ -32,6 +32,7 @@ def load_data(source: DataSource, inputs: Sequence[Input]) -> Dataset:
     suffix = path.suffix.lower()
     if suffix == ".npz":
         return arrays.from_archive(path, inputs, description)
+    inputs = [port for port in inputs if not port.is_state] or inputs
     if len(inputs) > 1:
         raise InputError(f"the model has {len(inputs)} inputs, so its samples must be an .npz file, not {path}")
     if path.is_dir() or suffix in media.SUFFIXES:

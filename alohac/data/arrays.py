@@ -80,6 +80,8 @@ def _dataset(
     where: str, stored: Mapping[str, Callable[[], _Samples]], inputs: Sequence[Input], description: Description
 ) -> Dataset:
     columns = []
+    if not any(port.is_state and port.name in stored for port in inputs):
+        inputs = [port for port in inputs if not port.is_state] or inputs
     for port in inputs:
         lone = ["x", *stored] if len(stored) == 1 else ["x"]
         name = next((name for name in [port.name, *lone * (len(inputs) == 1)] if name in stored), None)
@@ -104,6 +106,10 @@ def from_memory(values: Any, inputs: Sequence[Input]) -> Dataset:
     stored = {name: partial(_InMemory, array) for name, array in named.items()}
     with _readable("the data"):
         return _dataset("the data", stored, inputs, Description(path=""))
+
+
+def load_array(path: Path) -> Array:
+    return _OnDisk(str(path), lambda: path.open("rb")).whole()
 
 
 def from_array_file(path: Path, port: Input, description: Description) -> Dataset:

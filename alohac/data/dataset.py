@@ -11,7 +11,7 @@ from alohac.data.description import Description
 from alohac.ir.errors import InputError
 from alohac.ir.formats import Format
 from alohac.ir.graph import Port
-from alohac.ir.types import F32, Array, Ints, TensorType
+from alohac.ir.types import F32, Array, Ints, TensorType, computed_as, widened
 
 _NUMBER = r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?"
 
@@ -23,6 +23,7 @@ class Input:
     name: str
     type: TensorType
     format: Format | None = None  # into which real numbers are rounded, where the model itself takes floats
+    is_state: bool = False  # then data may leave it out
 
     @classmethod
     def of(cls, port: Port) -> "Input":
@@ -33,14 +34,14 @@ class Input:
         dtype = self.type.dtype
         if array.dtype == dtype:
             return array
-        if array.dtype.kind not in "biuf":
+        if (array := widened(array)).dtype.kind not in "biuf":
             raise InputError(f"input {self.name!r} takes numbers, not {array.dtype}")
         if self.format:
             return self.format.quantize(array)
         with np.errstate(invalid="ignore", over="ignore"):
             result = array.astype(dtype)
-        if dtype.kind != "f" and not np.array_equal(result, array):
-            raise InputError(f"input {self.name!r} takes {dtype}, which cannot hold {array[result != array].flat[0]}")
+        if computed_as(dtype).kind != "f" and (lost := array[widened(result) != array]).size:
+            raise InputError(f"input {self.name!r} takes {dtype}, which cannot hold {lost.flat[0]}")
         return result
 
     def check_shape(self, shape: Ints, where: str) -> None:
@@ -60,11 +61,13 @@ class Input:
 
 def described_ports(manifest: Mapping[str, Any], side: str) -> list[Input]:
     """The `inputs` or the `outputs` of a manifest."""
-    ports = []
+    ports, states = [], {port.get("updates") for port in manifest["outputs"]}
     for port in manifest[side]:
         dtype = np.dtype(port["dtype"])
         number_format = Format.whole(dtype, port["scale"], port["zero_point"]) if port.get("converted") else None
-        ports.append(Input(port["name"], TensorType(tuple(port["shape"]), dtype), number_format))
+        ports.append(
+            Input(port["name"], TensorType(tuple(port["shape"]), dtype), number_format, port["name"] in states)
+        )
     return ports
 
 
@@ -118,8 +121,10 @@ class Dataset:
             mean, std = (self._per_channel(port, values) for values in (self.description.mean, self.description.std))
             array = (array.astype(F32) / np.float32(self.description.divide) - mean) / std
         result = np.asarray(port.converted(array))
-        if any(values.dtype.kind == "f" and not np.isfinite(values).all() for values in (array, result)):
-            raise InputError(f"input {port.name!r} holds {'NaN' if np.isnan(array).any() else 'an infinite value'}")
+        if any(values.dtype.kind == "f" and not np.isfinite(values).all() for values in map(widened, (array, result))):
+            raise InputError(
+                f"input {port.name!r} holds {'NaN' if np.isnan(widened(array)).any() else 'an infinite value'}"
+            )
         return result
 
     def _per_channel(self, port: Input, values: list[float]) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from alohac.backends.emit.syntax import C_TYPES, number
 from alohac.ir.architecture.model import Memory
 from alohac.ir.errors import ConstraintError
-from alohac.ir.types import F32, Array, round_up
+from alohac.ir.types import F32, Array, code_type, round_up
 
 # C compilers read about a megabyte of initialisers a second.
 MAX_SOURCE_BYTES = 2 * 2**20
@@ -69,7 +69,10 @@ class ConstantPool:
         self.blob: Blob | None = None
 
     def add(self, stem: str, array: Array, note: str, reads: int = 1, is_built_in: bool = False) -> str:
-        flat = np.ascontiguousarray(array).reshape(-1)
+        flat = np.ascontiguousarray(array if array.size else np.zeros(1, array.dtype)).reshape(
+            -1
+        )  # C has no empty array
+        flat = flat.view(code_type(flat.dtype))
         key = flat.dtype.str, hashlib.sha256(flat.data).digest(), is_built_in
         if key not in self._tables:
             self._tables[key] = Table(f"{self._prefix}_{stem}_{len(self._tables) + 1}", flat, note, is_built_in)

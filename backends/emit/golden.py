@@ -4,14 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from alohac.ir.errors import InputError
 from alohac.ir.expr import Call, Literal, Operand
 from alohac.ir.graph import Graph, Port
 from alohac.ir.interpreter import interpret_graph
-from alohac.ir.ops import Map
-from alohac.ir.types import Array
+from alohac.ir.ops import Loop, Map, NonZero, Sort, Suppress
+from alohac.ir.ops.loop import LoopLimitError
+from alohac.ir.storage import STORAGE
+from alohac.ir.types import F32, F64, Array, DType, computed_as, widened
 from alohac.passes.quantize.fixed_point import peel_clamps
 
 FLOAT_TOLERANCE = 1e-4  # of the largest magnitude in an output
+_STEADY = 0.01
+_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ def _random_input(graph: Graph, port: Port, random: np.random.Generator) -> Arra
     if grid := _grid_of(graph, port):
         low, high, step = grid
         return np.asarray(np.rint(low + uniform * (high - low)) * step).astype(value.dtype)
-    return np.asarray(uniform if value.dtype.kind == "f" else uniform < 0.5).astype(value.dtype)
+    return np.asarray(uniform if computed_as(value.dtype).kind == "f" else uniform < 0.5).astype(value.dtype)
 
 
 def random_inputs(graph: Graph, seed: int = 0) -> list[Array]:
@@ -49,20 +54,49 @@ def random_inputs(graph: Graph, seed: int = 0) -> list[Array]:
 
 
 def finite_peak(array: Array) -> float:
-    return float(np.abs(array, dtype=np.float64).max(where=np.isfinite(array), initial=0))
+    return float(np.abs(array := widened(array), dtype=np.float64).max(where=np.isfinite(array), initial=0))
+
+
+def float_tolerance(dtype: DType) -> float:
+    """Of the largest magnitude in a tensor. A narrow float may round the other way."""
+    return FLOAT_TOLERANCE + (STORAGE[dtype].step if dtype in STORAGE else 0)
+
+
+def _golden(graph: Graph, seed: int) -> tuple[Golden, bool]:
+    """A graph that rounds or cancels turns a last-bit difference into a larger one, which a second run shows.
+
+    Also says whether that run kept every integer, and every float roughly.
+    """
+    inputs, random = random_inputs(graph, seed), np.random.default_rng(1)
+    nudged = [
+        np.asarray(x * (1 + random.uniform(-2e-6, 2e-6, x.shape)), x.dtype) if x.dtype in (F32, F64) else x
+        for x in inputs
+    ]
+    outputs, tolerances, is_steady = interpret_graph(graph, inputs), [], True
+    for y, other in zip(outputs, interpret_graph(graph, nudged), strict=True):
+        with np.errstate(invalid="ignore"):
+            is_float, moved = (
+                computed_as(y.dtype).kind == "f",
+                finite_peak(np.subtract(widened(y), widened(other), dtype=F64)),
+            )
+        tolerances.append(float_tolerance(y.dtype) * finite_peak(y) + 8 * moved if is_float else 0.0)
+        is_steady &= moved <= _STEADY * finite_peak(y) * is_float
+    return Golden(inputs, outputs, tolerances), is_steady
 
 
 def make_golden(graph: Graph) -> Golden:
-    """A graph that rounds or cancels turns a last-bit difference into a larger one, which a second run shows."""
-    inputs, random = random_inputs(graph), np.random.default_rng(1)
-    nudged = [
-        np.asarray(x * (1 + random.uniform(-2e-6, 2e-6, x.shape)), x.dtype) if x.dtype.kind == "f" else x
-        for x in inputs
-    ]
-    outputs, others = interpret_graph(graph, inputs), interpret_graph(graph, nudged)
-    with np.errstate(invalid="ignore"):
-        tolerances = [
-            FLOAT_TOLERANCE * finite_peak(y) + 8 * finite_peak(np.asarray(y - other)) if y.dtype.kind == "f" else 0.0
-            for y, other in zip(outputs, others, strict=True)
-        ]
-    return Golden(inputs, outputs, tolerances)
+    """Where a graph chooses, an input is sought that is not near a tie, and on which its loops end."""
+    chooses = any(isinstance(node.op, Sort | Suppress | NonZero | Loop) for node in graph.nodes)
+    first, problem = None, ""
+    for seed in range(_TRIES if chooses else 1):
+        try:
+            golden, is_steady = _golden(graph, seed)
+        except LoopLimitError as error:
+            problem = str(error)
+            continue
+        if is_steady:
+            return golden
+        first = first or golden
+    if first is None:
+        raise InputError(f"on the self-test's inputs, which lie between 0 and 1, {problem}")
+    return first

@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 
 from alohac.backends.backend import Backend
 from alohac.backends.emit.program import Program
-from alohac.ir.errors import ConstraintError
+from alohac.ir.errors import ConstraintError, InputError
 from alohac.ir.expr import Call, Literal, Operand
 from alohac.ir.graph import Node, Port
-from alohac.ir.ops import Gather, Linear, Map, Movement, Recurrent
+from alohac.ir.ops import Gather, Linear, Loop, Map, Movement, Recurrent
 from alohac.ir.schedule import ARENA, Run
-from alohac.ir.types import is_narrow, narrowed
+from alohac.ir.types import MAX_TENSOR_BYTES, computed_as, is_narrow, narrowed
 from alohac.passes.mapping.estimate import Estimate
 
 FORMAT_VERSION = 1
@@ -30,8 +30,10 @@ _ESTIMATES = {
 
 def precision(node: Node) -> str:
     """The type that a step multiplies in; for other steps, any float that they touch, or else that of their data."""
+    if isinstance(node.op, Loop) and node.op.body.nodes:
+        return precision(max(node.op.body.nodes, key=lambda inner: (inner.macs, inner.output.type.size)))
     values = node.inputs[:2] if node.macs else (*node.inputs, *node.outputs)
-    floats = [value.dtype for value in values if value.dtype.kind == "f"]
+    floats = [dtype for value in values if (dtype := computed_as(value.dtype)).kind == "f"]
     widest = max((value.dtype for value in (values if node.macs else values[:1])), key=lambda dtype: dtype.itemsize)
     return floats[0].name if floats else widest.name.removeprefix("u")
 
@@ -39,6 +41,8 @@ def precision(node: Node) -> str:
 def computes_in_float(node: Node) -> bool:
     """Whether a step does more with floats than to move them, or to convert between them and integers."""
     op, operands = node.op, node.inputs[2:] if isinstance(node.op, Linear) else node.inputs
+    if isinstance(op, Loop):
+        return any(map(computes_in_float, op.body.nodes))
     if not isinstance(op, Map | Linear) or (node.macs and node.inputs[0].dtype.kind == "f"):
         return not isinstance(op, Movement | Gather) and node.output.dtype.kind == "f"
 
@@ -54,7 +58,7 @@ def computes_in_float(node: Node) -> bool:
 
 
 def _weights(node: Node, stored_bits: int | None) -> dict[str, int]:
-    if not (node.macs and node.inputs[1].is_constant):
+    if isinstance(node.op, Loop) or not (node.macs and node.inputs[1].is_constant):
         return {}
     weights = node.inputs[1].array
     most = narrowed(weights[..., node.inputs[0].shape[-1] :]) if isinstance(node.op, Recurrent) else weights
@@ -74,6 +78,8 @@ def _port(port: Port, program: Program) -> dict[str, Any]:
         "dtype": port.value.dtype.name,
         "shape": port.value.shape,
         **quantization,
+        **({"updates": port.updates} if port.updates else {}),
+        **({"counts": port.counts, "axis": port.axis} if port.counts else {}),
         "arena_offset": offset,
     }
 
@@ -132,6 +138,8 @@ def make_manifest(program: Program, backend: Backend, costs: Estimate) -> Manife
 
 def check_limits(manifest: Manifest, backend: Backend) -> None:
     architecture = backend.architecture
+    if (arena := manifest["arena_bytes"]) > MAX_TENSOR_BYTES:
+        raise InputError(f"the model needs an arena of {arena:,} bytes; the limit is 2 GiB")
     needs = [
         ("the arena needs", manifest["arena_bytes"], "global_memory_size", architecture.global_memory_size),
         ("the weights need", manifest["weight_bytes"], "kernel_memory_size", architecture.kernel_memory_size),

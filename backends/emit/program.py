@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from alohac.backends.backend import Backend, Platform
 from alohac.backends.emit.power import plan_power
-from alohac.backends.emit.syntax import quoted
+from alohac.backends.emit.syntax import step_comment
 from alohac.backends.emit.unit import Unit
 from alohac.ir.graph import Value
 from alohac.ir.module import Module
@@ -60,7 +60,7 @@ def emit_program(name: str, module: Module, backend: Backend) -> Program:
         elif run.rows.start:
             lines += [f"/* {number}, from row {run.rows.start} */", *kernel.emit(run, unit)]
         else:
-            lines.append(f"/* {number}: {node.op.name} {quoted(node.label)} -> {node.output.type} */")
+            lines.append(f"/* {number}: {step_comment(node)} */")
             lines += kernel.emit(run, unit)
         for value, first, count in _finished_by(step):
             lines.append(f"TRACE({number}, {unit.pointer(value, first)}, {count * value.dtype.itemsize});")

@@ -1,6 +1,7 @@
 """Renders the files of a C project."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -13,15 +14,18 @@ from alohac.backends.emit.golden import make_golden
 from alohac.backends.emit.manifest import Manifest, check_limits, make_manifest
 from alohac.backends.emit.program import Program, emit_program
 from alohac.backends.emit.rendering import templates
-from alohac.backends.emit.syntax import C_TYPES, number, quoted
+from alohac.backends.emit.syntax import C_TYPES, float_conversion, number, quoted
 from alohac.ir.errors import InputError
+from alohac.ir.graph import Port
 from alohac.ir.module import Module
-from alohac.ir.types import F32
+from alohac.ir.storage import STORAGE
+from alohac.ir.types import F32, computed_as, is_narrow_float
 from alohac.passes.mapping.estimate import Estimate, overlap
 from alohac.passes.mapping.machine import Machine
 from alohac.passes.mapping.workload import Workload
 
 MAX_PORTS = 120  # C guarantees 127 parameters
+MAX_MACS = 10**12  # because a compile interprets the model for the self-test
 _STEPS_PER_FUNCTION = 200  # beyond which compilers slow down more than in proportion
 _MAX_GOLDEN_SOURCE_BYTES = 256 * 1024
 
@@ -49,11 +53,20 @@ def check_name(name: str) -> None:
         raise InputError(f"--name {name!r} is taken by a C header or library; choose another")
 
 
+def _note(port: Port, update: str, outputs: Mapping[str, str]) -> str:
+    if update:
+        return f"A state. {update} may be the same pointer; at its OFFSET it starts at zero, and stays between runs."
+    if port.counts:
+        return f"The length of {outputs[port.counts]} along axis {port.axis}. Entries past it are zero."
+    return f"Each element is the code of a {port.value.dtype}, in its low bits." if port.value.dtype in STORAGE else ""
+
+
 def _ports(program: Program, pool: ConstantPool) -> list[dict[str, Any]]:
     unit, graph = program.unit, program.unit.module.graph
     golden = make_golden(graph)
     tolerances = [0.0] * len(graph.inputs) + golden.tolerances
-    ports = []
+    ports, names = [], {port.name: name for name, port in unit.ports.items() if port in graph.outputs}
+    states = {name: new for name, port in unit.ports.items() for old, new in graph.states if port is old}
     for (name, port), array, tolerance in zip(
         unit.ports.items(), golden.inputs + golden.outputs, tolerances, strict=True
     ):
@@ -71,6 +84,10 @@ def _ports(program: Program, pool: ConstantPool) -> list[dict[str, Any]]:
                 "offset": unit.module.scheduled.places[value].buffer.offset,
                 "golden": pool.add(name, array, f"the golden {name}"),
                 "tolerance": tolerance,
+                "kind": computed_as(value.dtype).kind,
+                "decoding": is_narrow_float(value.dtype) and float_conversion(value.dtype, "decode"),
+                "is_state": name in states,
+                "note": _note(port, names[states[name].name] if name in states else "", names),
             }
         )
     return ports
@@ -92,9 +109,8 @@ def make_project(name: str, module: Module, backend: Backend) -> NewProject:
     graph = module.graph
     if len(graph.inputs) + len(graph.outputs) > MAX_PORTS:
         raise InputError(f"the model has more than {MAX_PORTS} inputs and outputs, which a C function cannot take")
-    for port in graph.inputs:
-        if port.value.dtype not in C_TYPES:
-            raise InputError(f"input {port.name!r} is {port.value.dtype}, for which C has no type")
+    if graph.macs > MAX_MACS:
+        raise InputError(f"one inference has {graph.macs:,} MACs; the limit is {MAX_MACS:,}")
     program = emit_program(name, module, backend)
     unit, platform = program.unit, program.platform
     manifest = make_manifest(
@@ -108,6 +124,7 @@ def make_project(name: str, module: Module, backend: Backend) -> NewProject:
     blob = unit.constants.blob
     golden_tables, golden_file = golden.definitions("GOLDEN_FILE")
     sources = [path.removeprefix("runtime/") for path in platform.emulator if path not in platform.files]
+    sources += ["narrow_floats.h"] * any(port["decoding"] for port in ports)
     runtime = runtime_c.with_includes(["alohac.h", *unit.headers, *platform.headers, *platform.runtime, *sources])
     parts = _parts(program, costs)
     context = {

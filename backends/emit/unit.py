@@ -1,8 +1,9 @@
 """What kernels write into: the functions, tables and runtime files of one model."""
 
+import copy
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -62,6 +63,25 @@ class Unit:
         names = parameter_names("input", graph.inputs) + parameter_names("output", graph.outputs)
         self.ports = dict(zip(names, graph.inputs + graph.outputs, strict=True))
         self._port_of = {places[port.value].buffer: (name, port.value) for name, port in self.ports.items()}
+        self._arena = Buffer(0, ARENA, 0)
+
+    def nested(self, body: Module, pointers: Sequence[str], scratch: Buffer) -> "Unit":
+        """For a loop's body, with its inputs and outputs at `pointers`. It adds to the same functions and tables."""
+        inner, ports = copy.copy(self), body.graph.inputs + body.graph.outputs
+        inner.module, inner.threads, inner._arena = body, 1, self._located(Place(scratch))
+        inner._port_of = {
+            body.scheduled.places[port.value].buffer: (pointer, port.value)
+            for pointer, port in zip(pointers, ports, strict=True)
+        }
+        return inner
+
+    def _located(self, place: Place) -> Buffer:
+        assert place.buffer.offset is not None
+        base = self._arena if place.buffer.memory == ARENA else Buffer(0, place.buffer.memory)
+        return Buffer(0, base.memory, (base.offset or 0) + place.buffer.offset + place.offset)
+
+    def is_port(self, buffer: Buffer) -> bool:
+        return buffer in self._port_of
 
     @property
     def kernels(self) -> list[Definition]:
@@ -88,13 +108,15 @@ class Unit:
         assert whole.dtype == value.dtype
         return _advanced(name, place.offset // value.dtype.itemsize + offset)
 
+    def pointers(self, values: Sequence[Value]) -> list[str]:
+        return list(map(self.pointer, values))
+
     def in_memory(self, place: Place, dtype: DType) -> str:
-        assert place.buffer.offset is not None
-        memory = place.buffer.memory
+        memory = (located := self._located(place)).memory
         if not re.fullmatch(r"[A-Za-z]\w*", memory, re.ASCII):
             raise InputError(f"{memory!r} is not the name of a memory")
         base = memory if memory == ARENA else f"{memory}_memory"
-        return f"AT({C_TYPES[dtype]}, {base}, {place.buffer.offset + place.offset})"
+        return f"AT({C_TYPES[dtype]}, {base}, {located.offset})"
 
     def stage(self, memory: str, array: Array, note: str) -> int:
         """Has `model_init` copy a table to an accelerator's memory, and returns its offset among those."""
@@ -178,7 +200,9 @@ class Function(Code):
     def is_aligned(self, value: Value, elements: int) -> bool:
         """Whether it is known to start at a multiple of so many elements, which the caller's tensors are not."""
         place = self.unit.module.scheduled.places.get(value)
-        return bool(place and place.buffer.memory != ARENA and not place.offset % (elements * value.dtype.itemsize))
+        if not place or place.buffer.memory == ARENA or self.unit.is_port(place.buffer):
+            return False
+        return not place.offset % (elements * value.dtype.itemsize)
 
     def ring(self, value: Value) -> int:
         place = self.unit.module.scheduled.places.get(value)

@@ -1,4 +1,4 @@
-"""Activations, arithmetic, comparisons and casts."""
+"""Activations, arithmetic and comparisons."""
 
 import functools
 import math
@@ -8,9 +8,11 @@ from typing import Any, TypeAlias
 from alohac.ir.builder import Builder
 from alohac.ir.errors import require
 from alohac.ir.expr import SOFTPLUS, Expr, Literal, X, Y, Z, call, cast, clamp
+from alohac.ir.functions import LIBRARY_FUNCTIONS
 from alohac.ir.graph import Value, constant
-from alohac.ir.onnx_import.lowering import OnnxNode, lowers, numpy_dtype
-from alohac.ir.types import DTYPES, F32, DType, TensorType
+from alohac.ir.onnx_import.lowering import OnnxNode, lowers
+from alohac.ir.ops import Broadcast
+from alohac.ir.types import BOOL, F32, F64, DType
 
 Attributes: TypeAlias = dict[str, Any]
 
@@ -32,6 +34,7 @@ def _gelu(approximate: str) -> Expr:
 # Float functions of one input. Recurrent layers name their activations from this table too.
 ACTIVATIONS: dict[str, Callable[[Attributes], Expr]] = {
     "Affine": lambda a: X * a.get("alpha", 1.0) + a.get("beta", 0.0),
+    "Celu": lambda a: _elu(1.0).of(X / a.get("alpha", 1.0)) * a.get("alpha", 1.0),
     "Elu": lambda a: _elu(a.get("alpha", 1.0)),
     "Gelu": lambda a: _gelu(a.get("approximate", "none")),
     "HardSigmoid": lambda a: _hard_sigmoid(a.get("alpha", 0.2), a.get("beta", 0.5)),
@@ -48,13 +51,12 @@ ACTIVATIONS: dict[str, Callable[[Attributes], Expr]] = {
 }
 
 _PLAIN: dict[str, Expr] = {
-    **{
-        name: call(name.lower(), X)
-        for name in ["Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Not", "Round", "Sin", "Sqrt"]
-    },
+    **{name.capitalize(): call(name, X) for name in ("abs", "erf", "neg", "not", "round", *LIBRARY_FUNCTIONS)},
+    **{f"Bitwise{name.title()}": call(f"bit_{name}", X, Y) for name in ("and", "or", "xor")},
     **{name: call(name.lower(), X, Y) for name in ["Add", "And", "Div", "Equal", "Less", "Mul", "Or", "Sub"]},
     "Greater": call("less", Y, X),
     "GreaterOrEqual": call("less_equal", Y, X),
+    "IsNaN": call("not", call("equal", X, X)),
     "LessOrEqual": call("less_equal", X, Y),
     "Where": call("where", X, Y, Z),
     "Xor": call("not", call("equal", X, Y)),
@@ -99,7 +101,7 @@ def _pow(node: OnnxNode, b: Builder) -> Value:
         cheaper = {1: X, 2: X * X, 3: X * X * X, 0.5: call("sqrt", X)}.get(exponent.array.item())
         if cheaper and base.dtype.kind == "f":
             return b.map(cheaper, base)
-    wide = F32 if base.dtype == F32 else DTYPES["f64"]
+    wide = F32 if base.dtype == F32 else F64
     operands = [x if value.dtype == wide else cast(x, wide) for x, value in ((X, base), (Y, exponent))]
     power = call("pow", *operands)
     return b.map(power if base.dtype == wide else cast(power, base.dtype), base, exponent)
@@ -122,15 +124,40 @@ def _clip(node: OnnxNode, b: Builder) -> Value:
     return x
 
 
-@lowers("Cast", "CastLike")
-def _cast(node: OnnxNode, b: Builder) -> Value:
-    dtype = numpy_dtype(node.get("to")) if node.op_type == "Cast" else node[1].dtype
-    TensorType((), dtype)  # refuses the types that the IR lacks
-    return node[0] if node[0].dtype == dtype else b.map(cast(X, dtype), node[0])
+@lowers("Mod")
+def _mod(node: OnnxNode, b: Builder) -> Value:
+    rest, zero = call("rem", X, Y), Literal(0, node[0].dtype)
+    if node.get("fmod") or node[0].dtype.kind == "u":
+        return b.map(rest, node[0], node[1])
+    # The divisor's sign, also for a zero.
+    rising = call("if_less", X, zero, X + Y, call("abs", X))
+    falling = call("if_less", zero, X, X + Y, call("neg", call("abs", X)))
+    return b.map(call("if_less", Y, zero, falling, rising), b.map(rest, node[0], node[1]), node[1])
 
 
-@lowers("Identity", "Dropout")
-def _identity(node: OnnxNode, b: Builder) -> Value:
+@lowers("BitShift")
+def _bit_shift(node: OnnxNode, b: Builder) -> Value:
+    require(node.get("direction") in ("LEFT", "RIGHT"), "its direction must be LEFT or RIGHT")
+    return b.map(call(f"bit_{node.get('direction').lower()}", X, Y), node[0], node[1])
+
+
+@lowers("BitwiseNot")
+def _bitwise_not(node: OnnxNode, b: Builder) -> Value:
+    return b.map(call("neg", X) - Literal(1, node[0].dtype), node[0])
+
+
+@lowers("IsInf")
+def _is_inf(node: OnnxNode, b: Builder) -> Value:
+    """Nothing equals NaN."""
+    signs = (("detect_positive", math.inf), ("detect_negative", -math.inf))
+    tests = (call("equal", X, Literal(end if node.get(name, 1) else math.nan, node[0].dtype)) for name, end in signs)
+    return b.map(call("or", *tests), node[0])
+
+
+@lowers("Dropout")
+def _dropout(node: OnnxNode, b: Builder) -> list[Value]:
     training = node.known(2, "training_mode")
-    require(training is None or not training.any(), "it is in training mode; export the model for inference")
-    return node[0]
+    if training is not None and training.any():
+        ratio = node.known(1, "ratio")
+        require(ratio is not None and not ratio.any(), "it is random in training mode; export the model for inference")
+    return [node[0], b.apply(Broadcast(node[0].shape), constant(1, BOOL if node.opset >= 10 else node[0].dtype))]

@@ -1,6 +1,6 @@
 """The registry of lowerings, and the view of an ONNX node that each one gets."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -10,7 +10,17 @@ import onnx
 from alohac.ir.builder import Builder
 from alohac.ir.errors import IRError, require
 from alohac.ir.graph import Value
-from alohac.ir.types import Array, DType, Ints
+from alohac.ir.types import DTYPE_NAMES, Array, DType, Ints
+
+Item: TypeAlias = Value | tuple[Value, ...] | None  # a tensor, a sequence, or an absent optional
+
+
+class NotKnownError(IRError):
+    """Compiling needs a value that is only there at run time."""
+
+    def __init__(self, message: str, value: Value) -> None:
+        super().__init__(message)
+        self.value = value
 
 
 @dataclass(frozen=True)
@@ -20,7 +30,11 @@ class OnnxNode:
     inputs: Sequence[Value | None]  # None where an optional input is left out
     attributes: dict[str, Any]
     wanted: Sequence[bool]  # for each output, whether anything reads it
-    four_bit: Container[Value]  # the constants that the model stores in 4 bits
+    given: Sequence[Item]  # the inputs in the model's own types, whereas `inputs` have types with arithmetic
+    items: Sequence[Item]  # `inputs`, with the sequences among them
+
+    def stored(self, index: int) -> Value:
+        return item if index < len(self.given) and isinstance(item := self.given[index], Value) else self[index]
 
     def optional(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None
@@ -44,7 +58,7 @@ class OnnxNode:
             return np.asarray(self.attributes[name])
         value = self.optional(index)
         if value is not None and not value.is_constant:
-            raise IRError(f"its {name!r} input is computed at run time, but shapes must be known when compiling")
+            raise NotKnownError(f"its {name!r} input is computed at run time, but must be known when compiling", value)
         return None if value is None else value.array
 
     def ints(self, index: int, name: str, default: Sequence[int] = ()) -> Ints:
@@ -76,7 +90,12 @@ def normalized_axis(axis: int, rank: int) -> int:
 
 def numpy_dtype(element_type: int) -> DType:
     require(element_type in onnx.helper.get_all_tensor_dtypes(), f"{element_type} is not an ONNX element type")
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
+    require(
+        dtype in DTYPE_NAMES,
+        f"tensors of type {onnx.TensorProto.DataType.Name(element_type).lower()} are not supported",
+    )
+    return dtype
 
 
 def lower_as(node: OnnxNode, b: Builder, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:

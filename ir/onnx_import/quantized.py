@@ -10,14 +10,14 @@ from alohac.ir.errors import require
 from alohac.ir.expr import X, Y, Z, call, cast, clamp
 from alohac.ir.formats import Format
 from alohac.ir.graph import Value, constant
+from alohac.ir.onnx_import.casts import converted
 from alohac.ir.onnx_import.convolution import conv_of
 from alohac.ir.onnx_import.dense import matrix_product
 from alohac.ir.onnx_import.lowering import LOWERINGS, OnnxNode, lower_as, lowers, normalized_axis, numpy_dtype
 from alohac.ir.onnx_import.shapes import pick
 from alohac.ir.ops import Dense, Dequantize, Quantize
-from alohac.ir.types import DTYPE_NAMES, F32, I8, I16, I32, U8, DType, integer_range, is_narrow, narrowed
-
-_FOUR_BIT_TYPES = {onnx.TensorProto.INT4: I8, onnx.TensorProto.UINT4: U8}
+from alohac.ir.storage import STORAGE
+from alohac.ir.types import DTYPE_NAMES, F32, I16, I32, U8, DType, computed_as, integer_range, is_narrow, narrowed
 
 
 def _microsoft(*names: str) -> list[str]:
@@ -46,19 +46,19 @@ def _fixed_format(scale: Value, zero: Value, low: int, high: int) -> Format | No
 
 
 def _dequantized(b: Builder, x: Value, scale: Value, zero: Value | None, axis: int = 1, block: int = 0) -> Value:
-    require(x.dtype.kind in "iu" and scale.dtype == F32, "it must take integers and a float32 scale")
+    require(x.dtype.kind in "iuf" and scale.dtype == F32, "it must take numbers and a float scale")
     zero = zero or constant(0, x.dtype)
     if not x.is_constant and (fixed := _fixed_format(scale, zero, *integer_range(x.dtype))):
         return b.apply(Dequantize.of(fixed), x)
     parameters = (_along(b, parameter, x, axis, block) for parameter in (zero, scale))
-    return b.map(cast(cast(X, I32) - cast(Y, I32), F32) * Z, x, *parameters)
+    return b.map((X - Y if x.dtype == F32 else cast(cast(X, I32) - cast(Y, I32), F32)) * Z, x, *parameters)
 
 
 def _quantized(
-    b: Builder, x: Value, scale: Value, zero: Value, four_bit: bool = False, axis: int = 1, block: int = 0
+    b: Builder, x: Value, scale: Value, zero: Value, bits: int | None = None, axis: int = 1, block: int = 0
 ) -> Value:
     require(x.dtype == scale.dtype == F32 and is_narrow(zero.dtype), "it must turn float32 into integers")
-    low, high = (limit >> 4 * four_bit for limit in integer_range(zero.dtype))
+    low, high = (limit >> (8 - bits if bits else 0) for limit in integer_range(zero.dtype))
     if not x.is_constant and (fixed := _fixed_format(scale, zero, low, high)):
         return b.apply(Quantize.of(fixed), x)
     parameters = (_along(b, parameter, x, axis, block) for parameter in (scale, zero))
@@ -67,16 +67,28 @@ def _quantized(
 
 @lowers("DequantizeLinear", *_microsoft("DequantizeLinear"))
 def _dequantize_linear(node: OnnxNode, b: Builder) -> Value:
-    require(node.get("output_dtype", 0) in (0, onnx.TensorProto.FLOAT), "it must give float32")
     return _dequantized(b, node[0], node[1], node.optional(2), node.get("axis", 1), node.get("block_size", 0))
 
 
 @lowers("QuantizeLinear", *_microsoft("QuantizeLinear"))
 def _quantize_linear(node: OnnxNode, b: Builder) -> Value:
-    declared = node.get("output_dtype") or onnx.TensorProto.UINT8
-    zero = node.optional(2) or constant(0, _FOUR_BIT_TYPES.get(declared) or numpy_dtype(declared))
-    four_bit = zero in node.four_bit or declared in _FOUR_BIT_TYPES
-    return _quantized(b, node[0], node[1], zero, four_bit, node.get("axis", 1), node.get("block_size", 0))
+    dtype = (
+        node.stored(2).dtype if node.optional(2) else numpy_dtype(node.get("output_dtype") or onnx.TensorProto.UINT8)
+    )
+    x, scale = (converted(b, node[index], F32) for index in (0, 1))
+    zero, axis, block = (
+        node.optional(2) or constant(0, computed_as(dtype)),
+        node.get("axis", 1),
+        node.get("block_size", 0),
+    )
+    precision = numpy_dtype(node.get("precision")) if node.get("precision") else node.stored(1).dtype
+    if precision in STORAGE and precision.itemsize == 2:  # the quotient is rounded to it first
+        x, scale = (b.map(cast(cast(X, precision), F32), value) for value in (x, scale))
+        x, scale = b.map(cast(cast(X / Y, precision), F32), x, _along(b, scale, x, axis, block)), constant(1, F32)
+    if zero.dtype != F32:
+        return _quantized(b, x, scale, zero, STORAGE[dtype].bits if dtype in STORAGE else None, axis, block)
+    steps = b.map(X / Y + Z, x, *(_along(b, parameter, x, axis, block) for parameter in (scale, zero)))
+    return converted(b, steps, dtype, bool(node.get("saturate", 1)))
 
 
 def _operand(node: OnnxNode, b: Builder, first: int, axis: int = 1) -> Value:

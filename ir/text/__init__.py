@@ -2,3 +2,4 @@
 
 FORMAT_VERSION = 1
 SUFFIX = ".air"
+PORT_ATTRIBUTES = ("converted", "updates", "counts", "axis")  # beside those of a format

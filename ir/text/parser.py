@@ -19,13 +19,13 @@ from alohac.ir.documents import read_text
 from alohac.ir.errors import InputError, IRError, require
 from alohac.ir.expr import Call, Expr, Literal, Lookup, Operand
 from alohac.ir.formats import Format
-from alohac.ir.graph import Graph, Node, Pin, Port, Value, constant
+from alohac.ir.graph import MAX_DEPTH, Graph, Node, Pin, Port, Value, constant
 from alohac.ir.module import IMPORTED, Module
 from alohac.ir.op import OPERATORS, Op
 from alohac.ir.schedule import Buffer, Place, Run, Schedule, Wait
-from alohac.ir.text import FORMAT_VERSION
+from alohac.ir.text import FORMAT_VERSION, PORT_ATTRIBUTES
 from alohac.ir.text.weights import WeightStore
-from alohac.ir.types import DTYPES, DType, Ints, TensorType
+from alohac.ir.types import DTYPES, DType, Ints, TensorType, computed_as
 from alohac.ir.verify import verify
 
 MAX_NESTING = 100
@@ -64,6 +64,9 @@ def _adapter(hint: Any) -> pydantic.TypeAdapter[Any]:
 def _checked(hint: Any, value: object, what: str) -> Any:
     if hint is Expr:
         return _expression(value)
+    if hint is Graph:
+        require(isinstance(value, Graph), f"{what} must be a graph")
+        return value
     try:
         return _adapter(hint).validate_python(value, strict=True)
     except pydantic.ValidationError as error:
@@ -96,6 +99,8 @@ def _item(item: Any, depth: int = 0) -> Any:
         return json.loads(item)
     first, *rest = item.children or [None]
     match item.data:
+        case "graph":
+            return item  # for the reader of its node
         case "typed_number":
             return Literal(_item(first), _dtype(rest[0]))
         case "call" if first == "lookup":
@@ -116,9 +121,9 @@ def _hints(kind: type) -> dict[str, Any]:
     return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 
 
-def _record(kind: type, tree: Any) -> Any:
-    """An instance of the dataclass `kind` from an attribute list."""
-    hints, given = _hints(kind), _attributes(tree)
+def _record(kind: type, given: dict[str, Any]) -> Any:
+    """An instance of the dataclass `kind`."""
+    hints = _hints(kind)
     for name in given:
         require(name in hints, f"there is no attribute {name}; there are: {', '.join(hints)}")
     for field in dataclasses.fields(kind):
@@ -126,16 +131,10 @@ def _record(kind: type, tree: Any) -> Any:
     return kind(**{name: _checked(hints[name], value, name) for name, value in given.items()})
 
 
-@dataclasses.dataclass(frozen=True)
-class _PortAttributes(Format):
-    converted: bool = False
-
-
 def _port(value: Value, name: Token, attributes: Any) -> Port:
-    port = Port(_item(name), value)
-    if attributes:
-        *fields, converted = dataclasses.astuple(_record(_PortAttributes, attributes))
-        port = dataclasses.replace(port, format=Format(*fields), converted=converted)
+    given = _attributes(attributes)
+    own = {key: _checked(_hints(Port)[key], given.pop(key), key) for key in PORT_ATTRIBUTES if key in given}
+    port = Port(_item(name), value, _record(Format, given) if given else None, **own)
     require(port.format is None or port.format.dtype == value.dtype, f"the format does not fit {value.type}")
     return port
 
@@ -158,7 +157,8 @@ class _RunAttributes:
 
 
 class _Reader:
-    def __init__(self, weights: WeightStore, source: str) -> None:
+    def __init__(self, weights: WeightStore, source: str, depth: int = 0) -> None:
+        self._depth = depth
         self._weights = weights
         self._source = source
         self._values: dict[str, Value] = {}
@@ -192,12 +192,21 @@ class _Reader:
         if isinstance(contents, Token):
             return constant(self._weights.get(contents[1:], tensor))
         elements = _checked(tuple[bool | int | float, ...], _item(contents), "a constant")
-        return constant(np.array(elements, tensor.dtype).reshape(tensor.shape))
+        return constant(np.array(elements, computed_as(tensor.dtype)).astype(tensor.dtype).reshape(tensor.shape))
+
+    def _nested(self, item: object) -> object:
+        """A graph inside an attribute has names of its own."""
+        if not isinstance(item, Tree):
+            return item
+        require(self._depth < MAX_DEPTH, f"graphs nest at most {MAX_DEPTH} deep")
+        return _Reader(self._weights, self._source, self._depth + 1).graph(item)
 
     def _node(self, results: Any, name: str, operands: Any, attributes: Any, label: Token, pin: Any) -> Node:
         require(name in OPERATORS, f"there is no operator {name}; there are: {', '.join(sorted(OPERATORS))}")
-        op: Op = _record(OPERATORS[name], attributes)
-        node = Node(op, [self._use(operand) for operand in operands.children], _item(label), _record(Pin, pin))
+        op: Op = _record(OPERATORS[name], {key: self._nested(item) for key, item in _attributes(attributes).items()})
+        node = Node(
+            op, [self._use(operand) for operand in operands.children], _item(label), _record(Pin, _attributes(pin))
+        )
         require(len(node.outputs) == len(results.children), f"{name} has {len(node.outputs)} result(s)")
         for typed, value in zip(results.children, node.outputs, strict=True):
             self._define(typed, value)
@@ -234,13 +243,13 @@ class _Reader:
             name, *parts = statement.children
             with self.at(statement):
                 if statement.data == "buffer":
-                    where = _record(_BufferAttributes, parts[0])
+                    where = _record(_BufferAttributes, _attributes(parts[0]))
                     require(name not in buffers, f"{name} is defined twice")
                     buffers[name] = buffer = Buffer(where.bytes, where.memory, where.offset, where.ring)
                     for value, offset in (placed.children for placed in parts[1:]):
                         places[self._use(value)] = Place(buffer, int(offset))
                 elif statement.data == "run":
-                    how, node = _record(_RunAttributes, parts[0]), self._producer(name)
+                    how, node = _record(_RunAttributes, _attributes(parts[0])), self._producer(name)
                     require(how.scratch is None or how.scratch in buffers, f"{how.scratch} is not defined")
                     run = Run(
                         node,

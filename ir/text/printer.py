@@ -2,15 +2,18 @@
 
 import dataclasses
 import json
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from alohac.ir.graph import Graph, Node, Pin, Port, Value
 from alohac.ir.module import Module
 from alohac.ir.op import Op
+from alohac.ir.ops import Loop
 from alohac.ir.schedule import Buffer, Run, Schedule
-from alohac.ir.text import FORMAT_VERSION
+from alohac.ir.text import FORMAT_VERSION, PORT_ATTRIBUTES
 from alohac.ir.text.weights import WeightStore
+from alohac.ir.types import widened
 
 MAX_INLINE_ELEMENTS = 8
 
@@ -19,21 +22,23 @@ def print_module(module: Module, weights: WeightStore) -> str:
     """Large constants go into `weights`."""
     printer = _Printer(weights)
     lines = [f"alohac-ir {FORMAT_VERSION} {_attributes({'stage': module.stage, **module.options})}", ""]
-    lines += ["graph {", *(f"  {line}" for line in printer.graph(module.graph)), "}"]
+    lines += [printer.block(module.graph)]
     if module.schedule is not None:
         lines += ["", "schedule {", *(f"  {line}" for line in printer.schedule(module.schedule)), "}"]
     return "\n".join(lines) + "\n"
 
 
-def print_attributes(op: Op | Pin) -> str:
+def print_attributes(op: Op | Pin, body: str = "...") -> str:
     """The attributes that differ from their defaults."""
     fields = sorted(dataclasses.fields(op), key=lambda field: field.kw_only is True)
     changed = {f.name: getattr(op, f.name) for f in fields if getattr(op, f.name) != f.default}
+    changed |= {name: _Bare(body) for name, value in changed.items() if isinstance(value, Graph)}
     return _attributes(changed) if changed else ""
 
 
 def _port(port: Port) -> str:
-    fields = dataclasses.asdict(port.format) | ({"converted": True} if port.converted else {}) if port.format else {}
+    fields = dataclasses.asdict(port.format) if port.format else {}
+    fields |= {name: getattr(port, name) for name in PORT_ATTRIBUTES if getattr(port, name)}
     return json.dumps(port.name) + (f" {_attributes(fields)}" if fields else "")
 
 
@@ -74,17 +79,21 @@ class _Printer:
                 if value.type.size > MAX_INLINE_ELEMENTS:
                     contents = f"@{self._weights.add(value)}"
                 else:
-                    contents = f"[{', '.join(str(element).lower() for element in value.array.flat)}]"
+                    contents = f"[{', '.join(str(element).lower() for element in widened(value.array).flat)}]"
                 yield f"const {self._define(value, 'c')} = {contents}"
 
     def _node(self, node: Node) -> str:
         operands = ", ".join(self._names[value] for value in node.inputs)
         results = ", ".join(self._define(value, node.op.name) for value in node.outputs)
         call = f"{results} = {node.op.name}({operands})"
-        parts = (call, print_attributes(node.op), json.dumps(node.label), print_attributes(node.pin))
+        body = _Printer(self._weights).block(node.op.body) if isinstance(node.op, Loop) else ""
+        parts = (call, print_attributes(node.op, body), json.dumps(node.label), print_attributes(node.pin))
         return " ".join(filter(None, parts))
 
-    def graph(self, graph: Graph) -> Iterator[str]:
+    def block(self, graph: Graph) -> str:
+        return "graph {\n" + textwrap.indent("\n".join(self._statements(graph)), "  ") + "\n}"
+
+    def _statements(self, graph: Graph) -> Iterator[str]:
         for port in graph.inputs:
             yield f"input {self._define(port.value, 'input')} {_port(port)}"
         for node in graph.nodes:

@@ -10,7 +10,7 @@ import numpy as np
 
 from alohac.ir.errors import InputError
 from alohac.ir.graph import Value
-from alohac.ir.types import Array, TensorType
+from alohac.ir.types import Array, TensorType, code_type
 
 FILE_NAME = "air-weights.npz"
 
@@ -22,7 +22,7 @@ class WeightStore:
 
     def add(self, value: Value) -> str:
         if value not in self._keys:
-            flat = np.ascontiguousarray(value.array).reshape(-1)
+            flat = np.ascontiguousarray(value.array).reshape(-1).view(code_type(value.dtype))
             digest = hashlib.sha256(flat.dtype.str.encode())
             digest.update(flat.data)
             self._keys[value] = key = digest.hexdigest()[:16]
@@ -33,9 +33,9 @@ class WeightStore:
         array = self.arrays.get(key)
         if array is None:
             raise InputError(f"@{key} is not in {FILE_NAME}, which must lie beside the text")
-        if (array.dtype, array.size) != (tensor.dtype, tensor.size):
+        if (array.dtype, array.size) != (code_type(tensor.dtype), tensor.size):
             raise InputError(f"@{key} holds {TensorType.of(array)}, not {tensor}")
-        return array.reshape(tensor.shape)
+        return array.view(tensor.dtype).reshape(tensor.shape)
 
     @classmethod
     def load(cls, folder: Path) -> "WeightStore":

@@ -68,7 +68,7 @@ class Space:
                 yield Gene(field, layer, sorted({n for degrees in groups.values() for n in degrees.get(field, ())}))
             if layers.target.banks and layers.nodes[layer].macs:
                 yield Gene("memory", layer, ["", ARENA])
-        if any(kernel.queue_depth for kernel in layers.target.kernels):
+        if any(kernel.queue_depth for kernel in layers.target.kernels) and not layers.graph.states:
             on_cpu: list[int] = []
             for layer in reversed(list(self._usual)[1:]):
                 if layers.cpu not in layers.values(layer):

@@ -47,8 +47,9 @@ def with_quantized_ports(graph: Graph) -> Graph:
     """Each float input and output that is rounded to one format becomes those integers."""
     b, read, renamed = Builder(), _formats_read(graph), {}
     inputs, outputs = list(graph.inputs), list(graph.outputs)
+    states = {port for pair in graph.states for port in pair}  # which keep their type, since both ends must agree
     for index, port in enumerate(inputs):
-        if port.value.dtype == F32 and (number_format := _only(read[port.value])):
+        if port not in states and port.value.dtype == F32 and (number_format := _only(read[port.value])):
             inputs[index] = Port(
                 port.name, Value(TensorType(port.value.shape, number_format.dtype)), number_format, converted=True
             )
@@ -57,10 +58,12 @@ def with_quantized_ports(graph: Graph) -> Graph:
         b.append(copy := Node(node.op, [renamed.get(value, value) for value in node.inputs], node.label))
         renamed.update(zip(node.outputs, copy.outputs, strict=True))
     for index, port in enumerate(outputs):
-        value, number_format = renamed.get(port.value, port.value), format_of(port.value)
+        value, number_format = renamed.get(port.value, port.value), None if port in states else format_of(port.value)
         if number_format:
             value = b.apply(Quantize.of(number_format), value, label=port.name)
-        outputs[index] = Port(port.name, value, number_format or port.format, port.converted or bool(number_format))
+        outputs[index] = replace(
+            port, value=value, format=number_format or port.format, converted=port.converted or bool(number_format)
+        )
     if not any(port.format for port in inputs + outputs):
         raise InputError("--io quantized needs a layer in integers at an input or output; is --calibrate DATA missing?")
     return Graph(tuple(inputs), tuple(b.nodes), tuple(outputs))

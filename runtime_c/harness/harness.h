@@ -11,9 +11,11 @@ enum { HARNESS_MAX_PORTS = 120 };
 typedef struct {
     const char *name;
     size_t bytes, element_bytes, arena_offset;
-    char kind;          /* 'f', 'i' or 'u' */
+    char kind;          /* 'f', 'i', 'u' or 'b' */
+    bool is_state;
     const void *golden; /* an input, or the output that it must give */
     double tolerance;
+    float (*decoded)(const void *codes, size_t index); /* for a float of 16 bits or fewer */
 } harness_port;
 
 extern const harness_port harness_ports[]; /* the inputs, then the outputs */

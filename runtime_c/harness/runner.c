@@ -30,13 +30,14 @@ void harness_trace(int step, const void *result, size_t bytes) {
     }
 }
 
-static bool run_model(void) { return expect(!harness_run(tensors), "the model returned an error\n"); }
+static bool run_model(void) { return expect(!harness_run(tensors), "the model returned an error: a loop needs more rounds, or a job failed\n"); }
 
 static void run(int samples) {
-    char leader; /* of each sample, because a model may have no input */
+    char keeps_states; /* leads each sample, which then lacks them */
     results = harness_open("results", true);
-    while (expect(results >= 0, "cannot open the results\n") && harness_read(samples, &leader, 1)) {
+    while (expect(results >= 0, "cannot open the results\n") && harness_read(samples, &keeps_states, 1)) {
         for (int p = 0; p < harness_inputs; p++) {
+            if (keeps_states && harness_ports[p].is_state) continue;
             expect(harness_read(samples, tensors[p], harness_ports[p].bytes), "a sample is cut short\n");
         }
         run_model();

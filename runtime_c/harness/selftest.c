@@ -4,6 +4,7 @@
 #include "harness.h"
 
 static double float_at(const harness_port *port, const void *data, size_t index) {
+    if (port->decoded) return (double)port->decoded(data, index);
     if (port->element_bytes == sizeof(float)) return (double)((const float *)data)[index];
     return ((const double *)data)[index];
 }

@@ -3,9 +3,11 @@
 from typing import ClassVar
 
 from alohac.backends.emit.code import Index
-from alohac.backends.emit.syntax import C_TYPES
+from alohac.backends.emit.syntax import C_TYPES, float_conversion
 from alohac.backends.kernels.dialects.base import Dialect
-from alohac.ir.types import BOOL, DTYPES, F32, DType
+from alohac.ir.functions import BITS_AS
+from alohac.ir.storage import STORAGE
+from alohac.ir.types import BOOL, DTYPE_NAMES, DTYPES, F32, F64, DType, unsigned
 
 
 class Scalars(Dialect):
@@ -18,6 +20,9 @@ class Scalars(Dialect):
         "less": "<",
         "less_equal": "<=",
         "equal": "==",
+        "bit_and": "&",
+        "bit_or": "|",
+        "bit_xor": "^",
     }
     _FIXED: ClassVar[dict[str, str]] = {
         "and": "({0} && {1})",
@@ -48,6 +53,8 @@ class Scalars(Dialect):
     def _template(self, function: str, argument: DType, result: DType) -> str:
         if function in DTYPES:
             return self._cast(argument, result)
+        if function.startswith(BITS_AS):
+            return _reinterpreted(argument, result)
         if function in self._FIXED:
             return self._FIXED[function]
         if argument.kind != "f" and result != BOOL:
@@ -58,6 +65,7 @@ class Scalars(Dialect):
         special = {
             "neg": "(-{0})",
             "pow": f"pow{suffix}({{0}}, {{1}})",
+            "rem": f"fmod{suffix}({{0}}, {{1}})",
             "sigmoid": f"(1 / (1 + exp{suffix}(-{{0}})))",
         }
         return special.get(function, f"{self._LIBRARY.get(function, function)}{suffix}({{0}})")
@@ -65,7 +73,7 @@ class Scalars(Dialect):
     def _integer(self, function: str, dtype: DType) -> str:
         """Computed unsigned, so that overflow wraps as it does in the IR instead of being undefined."""
         narrow, wide = f"({C_TYPES[dtype]})", "(uint64_t)" if dtype.itemsize == 8 else "(uint32_t)"
-        negated = f"{narrow}(0 - {wide}{{0}})"
+        negated, width = f"{narrow}(0 - {wide}{{0}})", 8 * dtype.itemsize
         match function, dtype.kind:
             case "neg", _:
                 return negated
@@ -74,10 +82,21 @@ class Scalars(Dialect):
             case "div", kind:
                 by_minus_one = f"{{1}} == -1 ? {negated} : " if kind == "i" else ""
                 return f"{narrow}({{1}} == 0 ? 0 : {by_minus_one}{{0}} / {{1}})"
+            case "rem", kind:
+                return f"{narrow}({{1}} == 0 {'|| {1} == -1 ' * (kind == 'i')}? 0 : {{0}} % {{1}})"
+            case "bit_left", _:
+                return f"{narrow}({wide}{{1}} < {width} ? {wide}{{0}} << ({{1}} & {width - 1}) : 0)"
+            case "bit_right", kind:
+                emptied = f"{{0}} >> {width - 1}" if kind == "i" else "0"
+                return f"{narrow}({wide}{{1}} < {width} ? {{0}} >> ({{1}} & {width - 1}) : {emptied})"
         return f"{narrow}({wide}{{0}} {self._OPERATORS[function]} {wide}{{1}})"
 
     def _cast(self, source: DType, target: DType) -> str:
         c_type = C_TYPES[target]
+        if source == target:
+            return "{0}"
+        if source in STORAGE or target in STORAGE:
+            return self._stored(source, target)
         if target == BOOL:
             return "({0} != 0)"
         if source.kind != "f" or target.kind == "f":
@@ -89,3 +108,22 @@ class Scalars(Dialect):
             f"({c_type})({{0}} >= {as_float}{high} ? {high} : {{0}} > {as_float}{low} ? ({c_type}){{0}} : "
             f"{{0}} < 0 ? {low} : 0)"
         )
+
+    def _stored(self, source: DType, target: DType) -> str:
+        storage, c_type = STORAGE.get(source) or STORAGE[target], C_TYPES[target]
+        if storage.wider != F32:
+            spare = 8 - storage.bits
+            if source in STORAGE and target.kind == "i":
+                return f"(int8_t)((int8_t)({{0}} << {spare}) >> {spare})"
+            return f"({c_type})({{0}} & {2**storage.bits - 1})"
+        self._unit.headers["narrow_floats.h"] = None
+        return (
+            float_conversion(source, "decode") if target == F32 else f"({c_type}){float_conversion(target, 'encode')}"
+        )
+
+
+def _reinterpreted(source: DType, target: DType) -> str:
+    bits = f"alohac_{DTYPE_NAMES[source]}_bits({{0}})" if source in (F32, F64) else "{0}"
+    if target in (F32, F64):
+        return f"alohac_bits_{DTYPE_NAMES[target]}(({C_TYPES[unsigned(target)]}){bits})"
+    return f"({C_TYPES[target]}){bits}"
