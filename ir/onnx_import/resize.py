@@ -34,7 +34,7 @@ _ROUNDINGS: dict[str, Expr] = {
     "floor": call("floor", X),
     "ceil": call("ceil", X),
 }
-_MAX_TERMS = 5  # of a sum that is one map
+_MAX_TERMS = 8  # of a sum that is one map
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +16,21 @@ from alohac.ir.onnx_import.shapes import pick
 from alohac.ir.ops import Broadcast, Conv, Pad
 from alohac.ir.ops.scatter import Scatter
 from alohac.ir.ops.window import Axis, window_axes
-from alohac.ir.types import I32, Ints, ceil_div
+from alohac.ir.types import I32, Array, Ints, ceil_div
+
+_MAX_PHASES = 8  # that get a convolution each
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """A transposed convolution. An axis' `before` is where the result starts in the uncropped one."""
+
+    x: Value  # channels-last
+    weights: Value  # as ONNX has them
+    bias: Value | None
+    groups: int
+    axes: list[Axis]
+    outputs: Ints
 
 
 def _phase_filters(b: Builder, weights: Value, groups: int, axes: list[Axis]) -> Value:
@@ -34,38 +49,82 @@ def _phase_filters(b: Builder, weights: Value, groups: int, axes: list[Axis]) ->
     )
 
 
-@lowers("ConvTranspose")
-def _conv_transpose(node: OnnxNode, b: Builder) -> Value:
+def _all_phases_at_once(b: Builder, layer: _Layer) -> Value:
     """One convolution computes every phase of the stride as channels of its own, which are then interleaved."""
-    x, weights, groups = node[0], node[1], node.get("group", 1)
-    strides, dilations, pads = window_of(node, weights.shape[2:])
-    (batch, channels, *sizes), (inputs, per_group, *taps) = x.shape, weights.shape
-    require(groups > 0 and inputs == channels and not inputs % groups, f"weights {weights.type} do not fit {x.type}")
-    rank, axes = len(sizes), list(map(Axis, sizes, taps, strides, dilations))
-    starts, outputs = _transposed_extent(node, sizes, [axis.span for axis in axes], strides, pads)
-    require(min(outputs) > 0, "its pads leave no result")
-    filters, bias = _phase_filters(b, weights, groups, axes), node.optional(2)
+    x, groups, axes, bias = layer.x, layer.groups, layer.axes, layer.bias
+    batch, per_group, rank, strides = x.shape[0], layer.weights.shape[1], len(axes), [axis.stride for axis in axes]
+    filters = _phase_filters(b, layer.weights, groups, axes)
     if bias:
         bias = b.apply(Broadcast((groups, math.prod(strides), per_group)), b.reshape(bias, (groups, 1, per_group)))
         bias = b.reshape(bias, filters.shape[:1])
-
-    steps = [ceil_div(start + size, stride) for start, size, stride in zip(starts, outputs, strides, strict=True)]
     before = tuple(reach - 1 for reach in filters.shape[1:-1])
-    after = tuple(max(0, step - size) for step, size in zip(steps, sizes, strict=True))
-    y = convolved(b, Conv(pads=before + after, groups=groups), b.move_axis(x, 1, -1), filters, bias)
-
+    after = tuple(
+        max(0, ceil_div(axis.before + size, axis.stride) - axis.size)
+        for axis, size in zip(axes, layer.outputs, strict=True)
+    )
+    y = convolved(b, Conv(pads=before + after, groups=groups), x, filters, bias)
     grid = y.shape[1:-1]
     y = b.reshape(y, (batch, *grid, groups, *strides, per_group))
     interleaved = [axis for index in range(rank) for axis in (1 + index, 2 + rank + index)]
     y = b.transpose(y, (0, *interleaved, 1 + rank, 2 + 2 * rank))
     y = b.reshape(y, (batch, *(n * stride for n, stride in zip(grid, strides, strict=True)), groups * per_group))
-    y = b.crop(y, (0, *starts, 0), (batch, *outputs, groups * per_group))
-    return b.move_axis(y, -1, 1)
+    return b.crop(y, (0, *(axis.before for axis in axes), 0), (batch, *layer.outputs, groups * per_group))
 
 
-def _transposed_extent(
-    node: OnnxNode, sizes: list[int], spans: list[int], strides: Ints, pads: Ints
-) -> tuple[Ints, Ints]:
+def _phase(axis: Axis, outputs: int, phase: int) -> tuple[Array, int, int]:
+    """The taps that reach the results of one phase, in a convolution's order, and that convolution's pads."""
+    shift, first = divmod(axis.before + phase, axis.stride)
+    taps = np.arange(first, axis.taps, axis.stride)[::-1]
+    return taps, len(taps) - 1 - shift, ceil_div(outputs, axis.stride) + shift - axis.size
+
+
+def _phase_by_phase(b: Builder, layer: _Layer) -> Value | None:
+    """A convolution for each phase, so that none has more taps than it needs, and a depthwise layer stays one."""
+    axes, groups, (inputs, per_group, *taps) = layer.axes, layer.groups, layer.weights.shape
+    is_needless = groups == 1 and not any(axis.taps % axis.stride for axis in axes)
+    is_plain = all(axis.dilation == 1 and axis.taps >= axis.stride for axis in axes)
+    if is_needless or not is_plain or math.prod(axis.stride for axis in axes) > _MAX_PHASES:
+        return None
+    phases = [
+        [_phase(axis, size, at) for at in range(axis.stride)] for axis, size in zip(axes, layer.outputs, strict=True)
+    ]
+    if any(min(pads) < 0 for _, *pads in itertools.chain(*phases)):
+        return None
+    weights = b.move_axis(b.reshape(layer.weights, (groups, inputs // groups, per_group, *taps)), 1, -1)
+    weights = b.reshape(weights, (groups * per_group, *taps, inputs // groups))
+
+    def interleaved(filters: Value, before: Ints, after: Ints) -> Value:
+        """Of the phases along the axes that have no pads yet."""
+        if (axis := len(before) + 1) > len(axes):
+            return convolved(b, Conv(pads=before + after, groups=groups), layer.x, filters, layer.bias)
+        parts = [
+            interleaved(pick(b, filters, axis, own), (*before, start), (*after, end))
+            for own, start, end in phases[axis - 1]
+        ]
+        shape = parts[0].shape
+        joined = b.concat([b.reshape(part, (*shape[: axis + 1], 1, *shape[axis + 1 :])) for part in parts], axis + 1)
+        return b.reshape(joined, replaced(shape, axis, shape[axis] * len(parts)))
+
+    y = interleaved(weights, (), ())
+    return b.crop(y, (0,) * y.type.rank, (y.shape[0], *layer.outputs, y.shape[-1]))
+
+
+@lowers("ConvTranspose")
+def _conv_transpose(node: OnnxNode, b: Builder) -> Value:
+    x, weights, groups = node[0], node[1], node.get("group", 1)
+    sizes, taps = x.shape[2:], weights.shape[2:]
+    strides, dilations, pads = window_of(node, taps)
+    fits = groups > 0 and weights.shape[0] == x.shape[1] and not x.shape[1] % groups
+    require(fits, f"weights {weights.type} in {groups} group(s) do not fit {x.type}")
+    spans = [axis.span for axis in map(Axis, sizes, taps, strides, dilations)]
+    starts, outputs = _transposed_extent(node, sizes, spans, strides, pads)
+    require(min(outputs) > 0, "its pads leave no result")
+    axes = list(map(Axis, sizes, taps, strides, dilations, starts))
+    layer = _Layer(b.move_axis(x, 1, -1), weights, node.optional(2), groups, axes, outputs)
+    return b.move_axis(_phase_by_phase(b, layer) or _all_phases_at_once(b, layer), -1, 1)
+
+
+def _transposed_extent(node: OnnxNode, sizes: Ints, spans: list[int], strides: Ints, pads: Ints) -> tuple[Ints, Ints]:
     """Where the result starts in the full transposed convolution, and its size."""
     rank, mode = len(sizes), node.get("auto_pad") or "NOTSET"
     extra = node.get("output_padding") or [0] * rank
