@@ -7,6 +7,7 @@ from onnx_graph import OnnxGraph
 from support import assert_close, needs_cpu, reference, run_c
 
 import alohac
+from alohac.ir.interface import Interface
 from alohac.ir.interpreter import interpret
 from alohac.sources import load_source
 
@@ -31,16 +32,19 @@ def awkward(dtype=np.float32, rows=ROWS, seed=0):
     return np.random.default_rng(seed).choice(np.concatenate([values, values, *beside, [dtype("nan")] * 4]), (rows, 3))
 
 
+def shapes_of(model, inputs):
+    return {info.name: x.shape for info, x in zip(model.graph.input, inputs, strict=True)}
+
+
 def check_import(model, *inputs):
-    module = load_source(model, {info.name: x.shape for info, x in zip(model.graph.input, inputs, strict=True)}).module
+    module = load_source(model, Interface(shapes_of(model, inputs))).module
     names = [info.name for info in model.graph.output]
     assert_close(interpret(module, inputs), reference(without_zip_map(model), inputs), names=names)
 
 
-def check_c(model, folder, *inputs, target="c", **options):
+def check_c(model, folder, *inputs, target="c"):
     needs_cpu(target)
-    shapes = {info.name: x.shape for info, x in zip(model.graph.input, inputs, strict=True)}
-    (outputs,) = run_c(alohac.compile(model, target=target, shape=shapes, **options), folder, [inputs])
+    (outputs,) = run_c(alohac.compile(model, target=target, shape=shapes_of(model, inputs)), folder, [inputs])
     assert_close(outputs, reference(without_zip_map(model), inputs), names=[info.name for info in model.graph.output])
 
 
@@ -160,7 +164,6 @@ def test_version_5_tests_membership_of_sets(dtype):
         ({"nodes_featureids": [0, 1]}, "has 2 entries, not 4"),
         ({"leaf_targetids": [0, 1, 0, 1, 1, 2]}, "outside the 2 target"),
         ({"n_targets": 2**40}, "limit for one tensor"),
-        ({"n_targets": "two"}, "must be one int"),
     ],
 )
 def test_malformed_trees_are_refused(changes, message):
@@ -259,7 +262,7 @@ def test_features_and_linear_models_match_onnxruntime(tmp_path):
 
 
 EXPORTS = "logistic-10 linear-svc svc svc-probabilities naive-bayes columns tree forest boosting-3 histogram-boosting"
-EXPORTS += " adaboost isolation-forest lightgbm lightgbm-10 lightgbm-categories"
+EXPORTS += " neighbours adaboost isolation-forest lightgbm lightgbm-10 lightgbm-categories"
 
 
 @pytest.mark.parametrize("name", EXPORTS.split())

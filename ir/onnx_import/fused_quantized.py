@@ -93,7 +93,7 @@ def _gather_blocks(node: OnnxNode, b: Builder) -> Value:
     require(by_rows and data.dtype.kind in "iu", "it must gather whole rows of integers, along axis 0")
     listed = b.reshape(ids, (ids.type.size,))
     x, scales = (b.apply(Gather(0), ranked(node, index, rank), listed) for index in (0, 2))
-    is_packed, bits = data.dtype == U8 and data not in node.four_bit, one_of(node, "bits", 4, (2, 4, 8))
+    is_packed, bits = node.stored(0).dtype == U8, one_of(node, "bits", 4, (2, 4, 8))
     zeros = constant(2 ** (bits - 1) * is_packed, F32)
     if node.optional(3):
         zeros = b.apply(Gather(0), ranked(node, 3, rank), listed)
