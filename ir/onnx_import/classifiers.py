@@ -21,7 +21,9 @@ _MOST_COUPLED_CLASSES = 128
 
 
 def _matrix(node: OnnxNode, name: str, rows: int, columns: int) -> Array:
-    return numbers(node, name, F32, rows * columns).reshape(rows, columns)
+    matrix = numbers(node, name, F32, rows * columns).reshape(rows, columns)
+    require(np.isfinite(matrix).all(), f"its attribute {name!r} must be finite")
+    return matrix
 
 
 @lowers("ai.onnx.ml.LinearRegressor")
@@ -54,6 +56,7 @@ def _squared_distances(b: Builder, x: Value, points: Value) -> Value:
 
 @lowers("com.microsoft.CDist")
 def _distances(node: OnnxNode, b: Builder) -> Value:
+    require(node[0].dtype.kind == "f", f"it takes floats, not {node[0].type}")
     squares = _squared_distances(b, ranked(node, 0, 2), ranked(node, 1, 2))
     is_squared = one_of(node, "metric", "sqeuclidean", ("sqeuclidean", "euclidean")) == "sqeuclidean"
     return squares if is_squared else b.map(call("sqrt", X), squares)
@@ -64,7 +67,6 @@ def _kernel_sums(node: OnnxNode, b: Builder, x: Value, weights: Array, bias: Arr
     vectors = _matrix(node, "support_vectors", weights.shape[1], x.shape[1]).astype(_F64)
     kernel = one_of(node, "kernel_type", "LINEAR", ("LINEAR", "POLY", "RBF", "SIGMOID"))
     gamma, offset, degree = numbers(node, "kernel_params", F32, 0, 3).tolist() or (0.0, 0.0, 0.0)
-    require(np.isfinite(vectors).all() and np.isfinite(weights).all(), "its vectors and coefficients must be finite")
     if kernel == "LINEAR":
         return linear(b, x, weights @ vectors, bias)
     if kernel == "RBF":

@@ -56,7 +56,7 @@ def _channels_last(node: OnnxNode, b: Builder) -> Value:
     if node.op_type == "NhwcConv":
         y = lower_as(node, b, "Conv", x, b.move_axis(ranked(node, 1, x.type.rank), -1, 1), node.optional(2), **window)
     else:
-        require(window["kernel_shape"], "it has no kernel_shape")
+        require(window["kernel_shape"] and x.dtype.kind != "b", "it needs a kernel_shape, and numbers")
         y = lower_as(node, b, "MaxPool", x, **window)
     return b.move_axis(y, 1, -1)
 

@@ -129,7 +129,7 @@ def _updated_cache(node: OnnxNode, b: Builder, index: int, new: Value, starts: V
     """It grows to the total length if that is known when compiling. Otherwise it must have room already."""
     past = node.optional(index) or b.take(new, 2, 0, 0)
     require(past.type.rank == 4, f"{past.type} is not a cache")
-    total = int(node[6].array.item()) if node[6].is_constant else 0
+    total = int(shaped(node, 6, (), (1,)).array.item()) if node[6].is_constant else 0
     capacity = max(past.shape[2], new.shape[2], total)
     if not past.shape[2] and capacity == new.shape[2]:
         return new
@@ -172,7 +172,7 @@ def _group_query_attention(node: OnnxNode, b: Builder) -> list[Value]:
 
     adjustments: list[Adjustment] = []
     if (cap := single(node, "softcap", 0.0)) > 0:
-        adjustments.append((call("tanh", X * (1 / cap)) * cap,))
+        adjustments.append((call("tanh", X / cap) * cap,))
     if node.optional(10):
         spare = max(0, key.shape[2] - ranked(node, 10, 4).shape[3])
         adjustments.append((X + Y, b.apply(Pad((0, 0, 0, 0), (0, 0, 0, spare)), node[10])))
