@@ -115,18 +115,16 @@ class ForestKernel(PricedKernel[Forest]):
             f.line(f"y[{index}] = {number(STARTS[op.kind], y.dtype)};")
         tile = _Tile(f, nodes, dialect, combination, has_columns=bool(columns.any()), is_lone=trees * rows == 1)
         # Trees are outermost, so that each is read from memory once.
-        for tree_run in blocks_of(len(roots), trees):
-            with f.loop("tree", tree_run.starts, scoped=False) as tree:
+        tree_runs, row_runs = blocks_of(len(roots), trees), blocks_of(x.shape[0], rows)
+        for tree_run in tree_runs:
+            with f.loop("tree", tree_run.starts, scoped=len(tree_runs) > 1) as tree:
                 depth = f"depths[{tree if trees == 1 else f'{tree} / {trees}'}]"
-                for row_run in blocks_of(x.shape[0], rows):
-                    with f.loop("row", row_run.starts) as row:
+                for row_run in row_runs:
+                    with f.loop("row", row_run.starts, scoped=len(row_runs) > 1) as row:
                         tile.write(
                             [tree + n for n in range(tree_run.width)], [row + n for n in range(row_run.width)], depth
                         )
-        return (
-            f"{len(roots)} tree(s). A link is a feature in {nodes.feature_bits} bits, "
-            "and above it the distance to the second child; a leaf's is 0"
-        )
+        return f"{len(roots)} tree(s). A link is 0 at a leaf, else (distance to 2nd child << {nodes.feature_bits}) + feature"
 
 
 @dataclass(frozen=True)
