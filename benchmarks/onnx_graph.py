@@ -8,13 +8,14 @@ from onnx import helper, numpy_helper
 class OnnxGraph:
     """`g.Relu(x)` adds a node and returns its output's name. Arrays become initializers."""
 
-    def __init__(self, seed=0, opset=17):
+    def __init__(self, seed=0, opset=17, prefix=""):
         self.random = np.random.default_rng(seed)
+        self.prefix, self.subgraphs = prefix, 0
         self.opset = opset
         self.nodes, self.inputs, self.weights = [], [], []
 
     def input(self, *shape, name=None, dtype=np.float32):
-        name = name or f"input{len(self.inputs) or ''}"
+        name = name or f"{self.prefix}input{len(self.inputs) or ''}"
         element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self.inputs.append(helper.make_tensor_value_info(name, element, shape))
         return name
@@ -24,13 +25,13 @@ class OnnxGraph:
 
     def constant(self, value):
         array = np.asarray(value, np.float32 if isinstance(value, float) else None)
-        self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}"))
+        self.weights.append(numpy_helper.from_array(array, f"{self.prefix}w{len(self.weights)}"))
         return self.weights[-1].name
 
     def __getattr__(self, op_type):
         def add_node(*inputs, outputs=None, **attributes):
             names = [name if isinstance(name, str) else self.constant(name) for name in inputs]
-            stem = f"{op_type.lower()}{len(self.nodes)}"
+            stem = f"{self.prefix}{op_type.lower()}{len(self.nodes)}"
             results = [stem] if outputs is None else outputs
             if isinstance(outputs, int):
                 results = [f"{stem}_{index}" for index in range(outputs)]
@@ -56,10 +57,17 @@ class OnnxGraph:
             x, self.normal(outputs, inputs, scale=inputs**-0.5), self.normal(outputs, scale=0.05), transB=1
         )
 
-    def model(self, *outputs):
+    def subgraph(self):
+        """It may read this graph's tensors."""
+        self.subgraphs += 1
+        return OnnxGraph(self.random, self.opset, f"{self.prefix}sub{self.subgraphs}_")
+
+    def graph(self, *outputs):
         results = [onnx.ValueInfoProto(name=name) for name in outputs]
-        graph = helper.make_graph(self.nodes, "graph", self.inputs, results, self.weights)
+        return helper.make_graph(self.nodes, "graph", self.inputs, results, self.weights)
+
+    def model(self, *outputs):
         opsets = [helper.make_opsetid(domain, 1) for domain in sorted({node.domain for node in self.nodes} - {""})]
         opsets.append(helper.make_opsetid("", self.opset))
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        model = helper.make_model(self.graph(*outputs), opset_imports=opsets, ir_version=10)
         return onnx.shape_inference.infer_shapes(model)

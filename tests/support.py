@@ -20,6 +20,7 @@ from alohac.data.dataset import described_ports
 from alohac.ir.architecture import load_architecture
 from alohac.ir.interpreter import interpret
 from alohac.ir.text.parser import load_module
+from alohac.ir.types import trimmed
 from alohac.verifying import verify_project
 
 WARNINGS = "-Wall -Wextra -Werror"
@@ -101,17 +102,21 @@ def run_c(build, folder, samples, flags=SANITIZED):
         return list(running.run_samples(folder, "runner", samples, types))
 
 
-def check_c(model, folder, target="c", flags=SANITIZED, tolerance=1e-4, **options):
-    """Two samples, so that a first inference that corrupts the second shows."""
+def check_samples(model, folder, samples, target="c", flags=SANITIZED, tolerance=1e-4, **options):
     needs_cpu(target)
-    build, samples = (
-        alohac.compile(model, target=target, **options),
-        [inputs_for(model, seed) for seed in (0, 1)],
-    )
-    names = [info.name for info in model.graph.output]
+    build, names = alohac.compile(model, target=target, **options), [info.name for info in model.graph.output]
     for sample, outputs in zip(samples, run_c(build, folder, samples, flags), strict=True):
-        assert_close(outputs, reference(model, sample), tolerance, names)
+        for port, count in zip(build.manifest["outputs"][len(names) :], outputs[len(names) :], strict=True):
+            whole = outputs[at := names.index(port["counts"])]
+            outputs[at] = trimmed(whole, port["axis"], count)
+            assert np.count_nonzero(whole) == np.count_nonzero(outputs[at]), "entries past the count must be zero"
+        assert_close(outputs[: len(names)], reference(model, list(map(np.asarray, sample))), tolerance, names)
     return build
+
+
+def check_c(model, folder, *arguments, **options):
+    """Two samples, so that a first inference that corrupts the second shows."""
+    return check_samples(model, folder, [inputs_for(model, seed) for seed in (0, 1)], *arguments, **options)
 
 
 def samples_for(model, count=20):

@@ -111,7 +111,7 @@ def _slice_by_counts(b: Context, x: Value, axis: int, ends: list[Value], step: i
 @registers(OVER_LENGTHS, "Gather")
 def _gather(node: OnnxNode, b: Context) -> Value:
     if node.axis(0) in b.lengths(node[0]):
-        return b.apply(Gather(node.axis(0)), node[0], b.unfolded(node[1]))
+        return b.apply(Gather(node.axis(0)), node[0], b.unfolded(node[1]) if node[1].is_constant else node[1])
     return lower_as(node, b, "Gather", *node.inputs)
 
 
