@@ -12,13 +12,14 @@ from alohac.ir.builder import Builder
 from alohac.ir.errors import require
 from alohac.ir.expr import Literal, X, Y, Z, call
 from alohac.ir.graph import Value, constant
+from alohac.ir.onnx_import.casts import converted
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers
 from alohac.ir.onnx_import.reduction import reduce_axes
 from alohac.ir.onnx_import.shapes import pick
-from alohac.ir.onnx_import.typed import F64, converted, float_map
+from alohac.ir.onnx_import.typed import float_map
 from alohac.ir.ops import Conv, MatMul, Pad, Pool
 from alohac.ir.ops.window import Axis
-from alohac.ir.types import I64, Array, Ints, TensorType, ceil_div
+from alohac.ir.types import F64, I64, Array, Ints, TensorType, ceil_div
 
 
 def window_of(node: OnnxNode, taps: Sequence[int], sizes: Ints = ()) -> tuple[Ints, Ints, Ints]:

@@ -10,10 +10,10 @@ from alohac.ir.builder import Builder
 from alohac.ir.errors import require
 from alohac.ir.expr import X, Y
 from alohac.ir.graph import Value
+from alohac.ir.onnx_import.casts import converted
 from alohac.ir.onnx_import.dense import matrix_product
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers
 from alohac.ir.onnx_import.reduction import reduce_axes
-from alohac.ir.onnx_import.typed import converted
 from alohac.ir.ops import Slice
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"

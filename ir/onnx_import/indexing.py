@@ -12,8 +12,8 @@ from alohac.ir.builder import Builder, replaced
 from alohac.ir.errors import require
 from alohac.ir.expr import Literal, X, Y, Z, call, cast, clamp, integer
 from alohac.ir.graph import Value, constant
+from alohac.ir.onnx_import.casts import converted
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis, numpy_dtype
-from alohac.ir.onnx_import.typed import converted
 from alohac.ir.ops import Broadcast, Gather
 from alohac.ir.ops.scatter import Combination, Scatter
 from alohac.ir.types import I32, I64, DType, Ints, TensorType, dense_strides

@@ -35,13 +35,16 @@ def _pool_of(node: OnnxNode) -> Pool:
     if node.get("ceil_mode"):
         axes = map(Axis, node[0].shape[2:], taps, strides, dilations, pads[:rank], pads[rank:])
         pads = pads[:rank] + tuple(map(_ceil_mode_pad, axes))
+    # ONNX also counts what ceil_mode adds. PyTorch does not, and its exports rely on that, but it has no dilation.
+    if node.op_type == "LpPool" or (counted and max(dilations) > 1):
+        counted = pads
     return Pool(
         "max" if node.op_type == "MaxPool" else "mean",
         taps,
         unless_all(1, strides),
         unless_all(1, dilations),
         unless_all(0, pads),
-        unless_all(0, pads if node.op_type == "LpPool" else counted),
+        unless_all(0, counted),
     )
 
 

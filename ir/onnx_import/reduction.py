@@ -9,11 +9,12 @@ from alohac.ir.builder import Builder
 from alohac.ir.errors import require
 from alohac.ir.expr import Expr, Literal, X, Y, call, clamp
 from alohac.ir.graph import Value, constant
+from alohac.ir.onnx_import.casts import converted
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis
-from alohac.ir.onnx_import.typed import as_float, converted, float_map
+from alohac.ir.onnx_import.typed import as_float, float_map
 from alohac.ir.ops import Reduce, Softmax
 from alohac.ir.ops.reduce import ReduceKind
-from alohac.ir.types import BOOL, U8, DType, Ints, integer_range
+from alohac.ir.types import BOOL, U8, DType, Ints, ends_of
 
 # What is reduced, how, and what follows.
 _REDUCTIONS: dict[str, tuple[Expr, ReduceKind, Expr]] = {
@@ -30,7 +31,7 @@ _REDUCTIONS: dict[str, tuple[Expr, ReduceKind, Expr]] = {
 
 
 def _of_nothing(kind: ReduceKind, dtype: DType) -> float:
-    low, high, undefined = (-math.inf, math.inf, math.nan) if dtype.kind == "f" else (*integer_range(dtype), 0)
+    (low, high), undefined = ends_of(dtype), math.nan if dtype.kind == "f" else 0
     return {"max": low, "min": high, "mean": undefined, "prod": 1}.get(kind, 0)
 
 

@@ -4,9 +4,9 @@ from alohac.ir.builder import Builder
 from alohac.ir.errors import require
 from alohac.ir.expr import Expr, Literal, X, Y, Z, call, clamp
 from alohac.ir.graph import Value
+from alohac.ir.onnx_import.casts import converted
 from alohac.ir.onnx_import.indexing import clamped, positions
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers
-from alohac.ir.onnx_import.typed import converted
 from alohac.ir.ops import Broadcast
 from alohac.ir.ops.regions import RegionPool
 from alohac.ir.types import F32, I32

@@ -11,6 +11,7 @@ from alohac.ir.builder import Builder, replaced
 from alohac.ir.errors import IRError, require
 from alohac.ir.expr import Expr, Operand, X, Y, Z, call
 from alohac.ir.graph import Value, constant
+from alohac.ir.onnx_import.casts import converted
 from alohac.ir.onnx_import.indexing import positions, where
 from alohac.ir.onnx_import.interpolation import (
     LINEAR,
@@ -24,7 +25,7 @@ from alohac.ir.onnx_import.interpolation import (
 )
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis
 from alohac.ir.onnx_import.shapes import entries, pick
-from alohac.ir.onnx_import.typed import as_float, converted
+from alohac.ir.onnx_import.typed import as_float
 from alohac.ir.ops import Reduce
 from alohac.ir.types import F32, Array
 

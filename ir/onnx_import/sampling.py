@@ -8,12 +8,13 @@ from alohac.ir.builder import Builder
 from alohac.ir.errors import require
 from alohac.ir.expr import Expr, X, Y, Z, call, clamp, integer
 from alohac.ir.graph import Value, constant
+from alohac.ir.onnx_import.casts import converted
 from alohac.ir.onnx_import.convolution import conv_of, convolved
 from alohac.ir.onnx_import.indexing import positions
 from alohac.ir.onnx_import.interpolation import LINEAR, Taps, blend, cubic, joined, taps_around, zero_outside
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers
 from alohac.ir.onnx_import.shapes import pick
-from alohac.ir.onnx_import.typed import as_float, converted, float_map
+from alohac.ir.onnx_import.typed import as_float, float_map
 from alohac.ir.ops import Conv
 from alohac.ir.types import TensorType
 

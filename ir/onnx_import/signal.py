@@ -12,9 +12,8 @@ from alohac.ir.onnx_import.convolution import tap_positions
 from alohac.ir.onnx_import.fourier import transformed, with_length
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis, numpy_dtype
 from alohac.ir.onnx_import.shapes import known_number, pick
-from alohac.ir.onnx_import.typed import F64
 from alohac.ir.ops.window import Axis
-from alohac.ir.types import Array, TensorType, ceil_div
+from alohac.ir.types import F64, Array, TensorType, ceil_div
 
 # The weights of the cosines of 0, 1 and 2 turns.
 _WINDOWS = {"HannWindow": (0.5, -0.5), "HammingWindow": (25 / 46, -21 / 46), "BlackmanWindow": (0.42, -0.5, 0.08)}

@@ -2,15 +2,10 @@
 
 from alohac.ir.builder import Builder
 from alohac.ir.errors import require
-from alohac.ir.expr import Expr, Literal, X, cast
+from alohac.ir.expr import Expr, Literal
 from alohac.ir.graph import Value
-from alohac.ir.types import DTYPES, F32, DType
-
-F64 = DTYPES["f64"]
-
-
-def converted(b: Builder, x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else b.map(cast(X, dtype), x)
+from alohac.ir.onnx_import.casts import converted
+from alohac.ir.types import F32, F64
 
 
 def as_float(b: Builder, x: Value) -> Value:
