@@ -70,14 +70,18 @@ def windows(b: Builder, x: Value, tables: Sequence[Array]) -> Value:
     return b.transpose(x, (0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1))
 
 
+def padded_windows(b: Builder, x: Value, axes: Sequence[Axis], fill: float) -> Value:
+    padded = b.apply(Pad((0, *(axis.before for axis in axes), 0), (0, *(axis.after for axis in axes), 0), fill), x)
+    return windows(b, padded, [tap_positions(axis) + axis.before for axis in axes])
+
+
 def convolved(b: Builder, op: Conv, x: Value, weights: Value, bias: Value | None) -> Value:
     """With operands in the IR's layout. It has no layer in float64, so that is a product with every window."""
     if x.dtype != F64:
         return b.apply(op, x, weights, bias or constant(np.zeros(weights.shape[0], weights.dtype)))
     shape, axes = op.sum_shape(x.shape, weights.shape), op.axes(x.shape, weights.shape)
-    padded = b.apply(Pad((0, *(axis.before for axis in axes), 0), (0, *(axis.after for axis in axes), 0)), x)
     rows, taps, depth = math.prod(shape[:-1]), math.prod(weights.shape[1:-1]), weights.shape[-1]
-    patches = windows(b, padded, [tap_positions(axis) + axis.before for axis in axes])
+    patches = padded_windows(b, x, axes, 0)
     patches = b.move_axis(b.reshape(patches, (rows, taps, op.groups, depth)), 2, 0)
     filters = b.move_axis(b.reshape(weights, (op.groups, shape[-1] // op.groups, taps * depth)), 1, 2)
     sums = b.apply(MatMul(), b.reshape(patches, (op.groups, rows, taps * depth)), filters)

@@ -4,10 +4,11 @@ import numpy as np
 
 from alohac.ir.builder import Builder
 from alohac.ir.errors import require
-from alohac.ir.expr import Literal, X, Y
+from alohac.ir.expr import Literal, X, Y, integer
 from alohac.ir.graph import Value, constant
+from alohac.ir.onnx_import.indexing import clamped, positions
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers
-from alohac.ir.ops import Dense, MatMul
+from alohac.ir.ops import Dense, Gather, MatMul
 from alohac.ir.types import F32
 
 
@@ -47,3 +48,23 @@ def _gemm(node: OnnxNode, b: Builder) -> Value:
     if node.optional(2) is None or beta == 0:
         return product
     return b.map(X + Y, product, _scaled(b, node[2], beta))
+
+
+@lowers("GroupedMatMul")
+def _grouped_matmul(node: OnnxNode, b: Builder) -> Value:
+    """Few rows each fetch their matrices. For many, those copies would cost more than every product of every group."""
+    x, weights, indices = node[0], node[1], node[2]
+    fits = (x.type.rank, weights.type.rank, indices.type.rank) == (2, 3, 2) and x.shape[0] == indices.shape[0]
+    require(fits, f"{x.type}, weights {weights.type} and indices {indices.type} do not fit each other")
+    weights = b.move_axis(weights, 1, 2) if node.get("transB") else weights
+    (groups, depth, columns), (rows, chosen) = weights.shape, indices.shape
+    if indices.type.size <= groups:
+        y = b.apply(MatMul(), b.reshape(x, (rows, 1, 1, x.shape[1])), b.apply(Gather(0), weights, indices))
+    else:
+        every = matrix_product(b, x, b.reshape(b.move_axis(weights, 0, 1), (depth, groups * columns)))
+        at = b.map(X + Y * integer(groups), clamped(b, indices, 0, groups - 1), positions(rows, 0, 2))
+        y = b.apply(Gather(0), b.reshape(every, (rows * groups, columns)), at)
+    y = b.reshape(y, (rows, chosen, columns))
+    if bias := node.optional(3):
+        return b.map(X + Y, y, b.apply(Gather(0), b.reshape(bias, (groups, columns)), indices))
+    return y

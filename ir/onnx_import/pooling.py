@@ -8,7 +8,7 @@ from alohac.ir.builder import Builder
 from alohac.ir.errors import require
 from alohac.ir.expr import X, Y, cast, integer
 from alohac.ir.graph import Value, constant
-from alohac.ir.onnx_import.convolution import tap_positions, unless_all, window_of, windows
+from alohac.ir.onnx_import.convolution import padded_windows, tap_positions, unless_all, window_of, windows
 from alohac.ir.onnx_import.indexing import positions, zeros
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers
 from alohac.ir.onnx_import.reduction import lp_norm, lp_parts
@@ -17,7 +17,7 @@ from alohac.ir.ops import Gather, Pool, Reduce
 from alohac.ir.ops.scatter import Scatter
 from alohac.ir.ops.sort import Sort
 from alohac.ir.ops.window import Axis
-from alohac.ir.types import I32, I64, Array, Ints, ceil_div, dense_strides
+from alohac.ir.types import F64, I32, I64, Array, Ints, ceil_div, dense_strides
 
 
 def _ceil_mode_pad(axis: Axis) -> int:
@@ -48,10 +48,21 @@ def _pool_of(node: OnnxNode) -> Pool:
     )
 
 
+def _pooled(b: Builder, op: Pool, x: Value) -> Value:
+    """The IR's pool has no kernel for float64, so that is a reduction of every window."""
+    if x.dtype != F64:
+        return b.apply(op, x)
+    (result,), rank = op.infer([x.type]), len(op.taps)
+    every = padded_windows(b, x, op.axes(x.shape), -math.inf if op.kind == "max" else 0)
+    reduction = Reduce("max" if op.kind == "max" else "sum", tuple(range(1 + rank, 1 + 2 * rank)))
+    y = b.reshape(b.apply(reduction, every), result.shape)
+    return y if op.kind == "max" else b.map(X / Y, y, constant(op.divisors(x.shape), F64))
+
+
 @lowers("MaxPool", "AveragePool")
 def _pool(node: OnnxNode, b: Builder) -> list[Value | None]:
     op, x = _pool_of(node), b.move_axis(node[0], 1, -1)
-    y = b.move_axis(b.apply(op, x), -1, 1)
+    y = b.move_axis(_pooled(b, op, x), -1, 1)
     return [y, _winners(b, x, op.axes(x.shape), node.get("storage_order", 0)) if any(node.wanted[1:]) else None]
 
 
@@ -82,7 +93,7 @@ def _winners(b: Builder, x: Value, axes: tuple[Axis, ...], column_major: bool) -
 @lowers("LpPool")
 def _lp_pool(node: OnnxNode, b: Builder) -> Value:
     op, (power, root) = _pool_of(node), lp_parts(node.get("p", 2))
-    means = b.apply(op, float_map(b, power, b.move_axis(node[0], 1, -1)))
+    means = _pooled(b, op, float_map(b, power, b.move_axis(node[0], 1, -1)))
     return b.move_axis(float_map(b, root.of(X * float(math.prod(op.taps))), means), -1, 1)
 
 

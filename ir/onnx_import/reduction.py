@@ -14,7 +14,7 @@ from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis
 from alohac.ir.onnx_import.typed import as_float, float_map
 from alohac.ir.ops import Reduce, Softmax
 from alohac.ir.ops.reduce import ReduceKind
-from alohac.ir.types import BOOL, U8, DType, Ints, ends_of
+from alohac.ir.types import BOOL, F64, U8, DType, Ints, ends_of
 
 # What is reduced, how, and what follows.
 _REDUCTIONS: dict[str, tuple[Expr, ReduceKind, Expr]] = {
@@ -96,6 +96,13 @@ def normalized_rows(node: OnnxNode, b: Builder) -> tuple[Value, int]:
     return x if node.opset >= 13 else b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), axis
 
 
+def softmax(b: Builder, x: Value) -> Value:
+    """Along the last axis. The IR's has kernels only for float32."""
+    if x.dtype != F64:
+        return b.apply(Softmax(), x)
+    return b.map(call("exp", X), _log_softmax(b, x, (x.type.rank - 1,)))
+
+
 def _log_softmax(b: Builder, x: Value, axes: Ints) -> Value:
     """The largest elements are counted apart from the sum of the rest, so a probability near 1 keeps its digits."""
     shifted = b.map(X - Y, x, reduce_axes(b, "max", x, axes))
@@ -110,7 +117,7 @@ def _log_softmax(b: Builder, x: Value, axes: Ints) -> Value:
 def _softmax(node: OnnxNode, b: Builder) -> Value:
     x, axis = normalized_rows(node, b)
     if node.op_type == "Softmax":
-        y = b.move_axis(b.apply(Softmax(), b.move_axis(x, axis, -1)), -1, axis)
+        y = b.move_axis(softmax(b, b.move_axis(x, axis, -1)), -1, axis)
     else:
         y = _log_softmax(b, x, (axis,))
     return b.reshape(y, node[0].shape)
