@@ -124,7 +124,7 @@ class ForestKernel(PricedKernel[Forest]):
                         tile.write(
                             [tree + n for n in range(tree_run.width)], [row + n for n in range(row_run.width)], depth
                         )
-        return f"{len(roots)} tree(s). A link is 0 at a leaf, else (distance to 2nd child << {nodes.feature_bits}) + feature"
+        return f"{len(roots)} tree(s). A link is (distance to second child << {nodes.feature_bits}) + feature, or 0"
 
 
 @dataclass(frozen=True)
