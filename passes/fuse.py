@@ -10,11 +10,12 @@ from alohac.ir.op import is_image
 from alohac.ir.ops import Conv, Dense, Linear, Map, Pad, Pool, Reshape
 from alohac.ir.ops.strided import StridedMatMul
 from alohac.ir.rewrite import Rewriter, made_by, rewrite
-from alohac.ir.target import Target, choose_kernel
+from alohac.ir.target import Target
 from alohac.ir.types import Ints
 from alohac.passes.matmuls import read_through_views, write_transposed
 from alohac.passes.rows import fuse_rows
 from alohac.passes.simplify import merge_reshapes
+from alohac.passes.views import merge_copies, on_same_core
 from alohac.passes.volumes import conv_by_planes, pool_by_planes
 
 # Keeps expressions readable, register pressure low, and fusing linear in the length of a chain.
@@ -44,11 +45,6 @@ def _fuse_pad(node: Node, b: Rewriter) -> Value | None:
     return b.apply(replace(op, pads=_added(op.pads, more)), source, *node.inputs[1:])
 
 
-def _stays_on_its_core(layer: Node, fused: Node, target: Target) -> bool:
-    before, after = choose_kernel(target, layer), choose_kernel(target, fused)
-    return bool(before and after and before.core == after.core)
-
-
 def fuse_elementwise(graph: Graph, target: Target) -> Graph:
     position: dict[Value, int] = {}
 
@@ -57,7 +53,7 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
         position[node.output] = len(position)
         for value in sorted(node.inputs, key=lambda value: -position.get(value, -1)):
             fused = _with_epilogue(node, value, b)
-            if fused and value.producer and _stays_on_its_core(value.producer, fused, target):
+            if fused and value.producer and on_same_core(target, value.producer, fused):
                 b.append(fused)
                 position[fused.output] = len(position)
                 return fused.output
@@ -67,7 +63,7 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
     layers = partial(read_through_views, target), partial(conv_by_planes, target), pool_by_planes
     graph = rewrite(rewrite(graph, *layers), merge_reshapes, _map_before_reshape)
     graph = rewrite(fuse_maps(rewrite(graph, into_layer)), into_layer, write_transposed)
-    return fuse_rows(graph, target)
+    return fuse_rows(rewrite(graph, partial(merge_copies, target)), target)
 
 
 def _map_before_reshape(node: Node, b: Rewriter) -> Value | None:

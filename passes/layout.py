@@ -14,6 +14,7 @@ from alohac.ir.rewrite import Rewriter, Rule, made_by, rewrite
 from alohac.ir.types import F32, Ints
 from alohac.passes.cleanup import share_common_subexpressions
 from alohac.passes.simplify import drop_identity, merge_reshapes, merge_transposes, moves_nothing
+from alohac.passes.views import cancel_transposes
 
 # With more channels, reading planes costs a convolution more in cache misses than a transpose would.
 MAX_PLANAR_CHANNELS = 4
@@ -21,7 +22,7 @@ MAX_PLANAR_CHANNELS = 4
 
 def assign_layouts(graph: Graph, *more: Rule) -> Graph:
     """`more` rules carry transposes through further operators."""
-    graph = rewrite(graph, merge_transposes, _sink_transpose, _permute_dense_weights, *more)
+    graph = rewrite(graph, merge_transposes, cancel_transposes, _sink_transpose, _permute_dense_weights, *more)
     graph = share_common_subexpressions(graph)  # branches may each have transposed the same tensor
     graph = rewrite(graph, _transpose_of_unit_axes)
     return rewrite(graph, drop_identity, merge_reshapes)
@@ -82,6 +83,6 @@ def _read_planar(node: Node, b: Rewriter) -> Value | None:
     if not (isinstance(op, Conv) and op.groups == 1 and not op.planar and x.shape[-1] <= MAX_PLANAR_CHANNELS):
         return None
     found = made_by(x, Transpose)
-    if found and x.dtype == F32 and found[1].perm == (0, *range(2, x.type.rank), 1):
+    if found and x.dtype == F32 and x.type.rank <= 4 and found[1].perm == (0, *range(2, x.type.rank), 1):
         return b.apply(replace(op, planar=True), found[0].inputs[0], *node.inputs[1:])
     return None

@@ -1,5 +1,6 @@
 """Lets a product of computed matrices read and write through strides, so that attention moves no data."""
 
+import math
 from dataclasses import replace
 
 from alohac.ir.expr import Call, Literal, X
@@ -12,7 +13,6 @@ from alohac.ir.target import Target, choose_kernel
 from alohac.ir.types import F32, I32
 from alohac.passes import views
 
-_MAX_LOOK_BACK = 16
 _MAX_SCALE = 2.0**10  # a factor far from 1 may be there to keep the products in range
 
 
@@ -29,21 +29,8 @@ def _scale_of(node: Node) -> float | None:
 
 def _factor(x: Value) -> tuple[Value, Strided, float]:
     """The earliest tensor of which x is a scaled view."""
-    chain: list[Node] = []
-    while (
-        (node := x.producer) and len(chain) < _MAX_LOOK_BACK and (isinstance(node.op, views.VIEWS) or _scale_of(node))
-    ):
-        chain.append(node)
-        x = node.inputs[0]
-    view, scale = views.whole(x.shape), 1.0
-    for node in reversed(chain):
-        if factor := _scale_of(node):
-            scale *= factor
-        elif later := views.after(view, node):
-            view = later
-        else:
-            x, view, scale = node.inputs[0], views.whole(node.output.shape), 1.0
-    return x, view, scale
+    x, view, between = views.traced(x, lambda node: isinstance(node.op, views.VIEWS) or _scale_of(node))
+    return x, view, math.prod(filter(None, map(_scale_of, between)))
 
 
 def read_through_views(target: Target, node: Node, b: Rewriter) -> Value | None:

@@ -7,8 +7,9 @@ from alohac.ir.graph import Graph, Node, Value
 from alohac.ir.ops import Map, Reduce
 from alohac.ir.ops.rowwise import Rowwise
 from alohac.ir.rewrite import Rewriter, made_by, rewrite
-from alohac.ir.target import Target, choose_kernel
+from alohac.ir.target import Target
 from alohac.ir.types import F32, Ints
+from alohac.passes.views import on_same_core
 
 _MAX_REDUCTIONS = 2
 _MAX_NODES = 8
@@ -34,8 +35,7 @@ def fuse_rows(graph: Graph, target: Target) -> Graph:
         if not reductions or (reductions < _MAX_REDUCTIONS and _is_cheap(node) and is_reduced(b.original.output)):
             return None
         fused = _fused(node, region)
-        before, after = choose_kernel(target, node), fused and choose_kernel(target, fused)
-        if not (fused and before and after and before.core == after.core):
+        if not (fused and on_same_core(target, node, fused)):
             return None
         b.append(fused)
         return fused.output

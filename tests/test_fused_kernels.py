@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_graph import OnnxGraph
-from support import CPU_TARGETS, CROSS_TARGETS, assert_close, check_c, inputs_for, reference
+from support import assert_close, check_c, inputs_for, reference
 
 import alohac
 from alohac.ir.interpreter import interpret
@@ -75,7 +75,7 @@ def everything():
     return g.model(attention(g), *(output for family in families for output in family(g)))
 
 
-@pytest.mark.parametrize("target", CPU_TARGETS + CROSS_TARGETS)
+@pytest.mark.parametrize("target", ["c", "x86-avx2", "x86-avx512", "cortex-m55", "riscv64"])
 def test_the_c_matches_onnxruntime_without_a_reference_loop(target, tmp_path):
     steps = check_c(everything(), tmp_path, target).manifest["steps"]
     assert not [step for step in steps if step["kernel"].startswith("reference")]
@@ -91,6 +91,28 @@ def test_attention_moves_no_data_and_a_normalisation_is_one_step():
     g = OnnxGraph()
     steps = alohac.compile(g.model(attention(g), *normalisations(g))).manifest["steps"]
     assert Counter(step["op"] for step in steps) == {"strided_matmul": 2, "softmax": 1, "rowwise": 5}
+
+
+def test_transposes_cancel_across_a_reshape_and_copies_merge():
+    g = OnnxGraph()
+    tokens = g.Transpose(g.Reshape(g.conv(g.input(1, 3, 8, 8), 3, 6, 3, 2), [1, 6, 16]), perm=[0, 2, 1])
+    window = g.Reshape(g.Slice(g.input(6, 10), [1], [9], [1], [2]), [2, 3, 4])
+    model = g.model(g.LayerNormalization(tokens, g.normal(6)), g.Transpose(window, perm=[2, 0, 1]))
+    build, inputs = alohac.compile(model), inputs_for(model)
+    assert_close(build(*inputs), reference(model, inputs))
+    assert Counter(step["op"] for step in build.manifest["steps"]) == {"conv": 1, "rowwise": 1, "strided": 1}
+
+
+@pytest.mark.parametrize(("target", "optimize"), [("x86-avx512", "speed"), ("x86-avx2", "ram")])
+def test_winograd_at_borders_and_with_extras(target, optimize, tmp_path):
+    g = OnnxGraph()
+    large = g.conv(g.Relu(g.input(1, 35, 30, 35)), 35, 35, 3)
+    residual = g.Add(g.PRelu(g.conv(large, 35, 35, 3), g.normal(35, 1, 1)), g.conv(large, 35, 35, 1))
+    small = g.conv(g.input(24, 64, 3, 4), 64, 96, 3, pads=[1, 0, 0, 0])
+    build = check_c(g.model(residual, small), tmp_path, target, tolerance=2e-5, optimize=optimize)
+    if optimize == "speed":
+        assert Counter(step["kernel"] for step in build.manifest["steps"])["winograd"] == 3
+        assert all(f"of {side}x{side} pixels" in (tmp_path / "model_kernels.c").read_text() for side in (2, 4))
 
 
 def test_logarithms_and_powers_keep_their_relative_accuracy_and_their_edges():

@@ -18,7 +18,7 @@ from alohac.backends.kernels.epilogue import (
 from alohac.backends.kernels.isa import Dot, InstructionSet
 from alohac.backends.kernels.layer import LayerKernel
 from alohac.backends.kernels.loops import Blocks, Stream, blocks_of, rounds_of, steps
-from alohac.backends.kernels.matrix import product_step
+from alohac.backends.kernels.matrix import prefetch_next, product_step
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.sweep import Columns, Geometry, Sweep, Tile, columns_of
 from alohac.backends.kernels.tiling import matrix_tile
@@ -168,13 +168,15 @@ class ConvKernel(LayerKernel):
 
         sweep = Sweep(f, geometry, groups)
         self.declare_tables(f, products)
-        sums = _Sums(f, products, sweep, geometry.inputs // groups, padded)
+        is_large = filters.type.nbytes // geometry.outputs * padded > self.cache_bytes // 2
+        is_matrix = geometry.taps == geometry.rows == 1 and geometry.horizontal.outputs > pixels
+        prefetches = self.isa.has_large_caches and products.x == F32 and is_large and is_matrix
+        sums = _Sums(f, products, sweep, geometry.inputs // groups, padded, pixels * prefetches)
         if self._stages_sums(f.node, products):
             staging = StagedEpilogue(f, Vectors(f.unit, self.isa), sweep)
             tiles, finish = sweep.tiles(pixels, width, end_pixels=staging.finish), staging.store
         else:
-            outermost = products.unpacks or filters.type.nbytes // geometry.outputs * padded > self.cache_bytes // 2
-            tiles = sweep.tiles(pixels, width, sums.begin_block if outermost else None)
+            tiles = sweep.tiles(pixels, width, sums.begin_block if products.unpacks or is_large else None)
             finish = Epilogue(f, products.dialect, sweep, self.isa.single_issue).store
         for tile in tiles:
             sums.accumulate(tile)
@@ -190,6 +192,7 @@ class _Sums:
     sweep: Sweep
     depth: int  # input channels of a group
     padded_channels: int  # of a group
+    prefetching_pixels: int  # of a whole tile, if the tiles of a block ask for the next block's weights
 
     def begin_block(self, group: Index, channel: Index, width: int) -> None:
         """Unpacks a block's weights, if the products read them so."""
@@ -221,9 +224,9 @@ class _Sums:
             )
             f.line(products.declare_weights("w", "unpacked" if products.unpacks else "weights", start))
             for taps, pixels in tile.columns.tap_runs():
-                self._tap_run(taps, pixels, width, offsets, unroll)
+                self._tap_run(tile, taps, pixels, width, offsets, unroll)
 
-    def _tap_run(self, taps: range, pixels: list[int], width: int, offsets: list[int], unroll: int) -> None:
+    def _tap_run(self, tile: Tile, taps: range, pixels: list[int], width: int, offsets: list[int], unroll: int) -> None:
         f, geometry, products = self.f, self.sweep.geometry, self.products
         whole_run = _rows_are_contiguous(geometry, self.depth)
         with f.loop("kx", taps[:1] if whole_run else taps, scoped=False) as tap:
@@ -236,6 +239,9 @@ class _Sums:
             count = self.depth * (len(taps) if whole_run else 1) // products.depth
             for (x, x_index), (w, w_index) in steps(f, count, streams, unroll):
                 inputs = {pixel: products.splat_input(x, x_index + distance) for pixel, distance in apart.items()}
+                if self.prefetching_pixels:
+                    rows = blocks_of(geometry.horizontal.outputs, self.prefetching_pixels)
+                    prefetch_next(f, w, ZERO, (count, width), rows, tile.column, Index.of("i") if count > 1 else ZERO)
                 product_step(
                     f, products, inputs, [products.load_weights(w, w_index, at * products.depth) for at in offsets]
                 )

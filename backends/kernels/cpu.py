@@ -22,6 +22,7 @@ from alohac.backends.kernels.reference import (
 )
 from alohac.backends.kernels.rowwise import RowwiseKernel
 from alohac.backends.kernels.softmax import SoftmaxKernel
+from alohac.backends.kernels.winograd import WinogradKernel
 from alohac.ir.architecture import Core
 
 _DEFAULT_CACHE_BYTES = 256 * 1024
@@ -32,6 +33,7 @@ def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[FunctionKernel[A
     cache_bytes = core.cache_size or core.local_memory_size or _DEFAULT_CACHE_BYTES
     generated: tuple[type[GeneratedKernel[Any]], ...] = (
         DepthwiseKernel,
+        *[WinogradKernel] * bool(isa and isa.has_large_caches),
         ConvKernel,
         PackingDepthwiseKernel,
         PackingConvKernel,

@@ -14,7 +14,7 @@ from alohac.ir.ops import Linear
 from alohac.ir.types import I32
 
 
-def _is_per_channel(extra: Value) -> bool:
+def is_per_channel(extra: Value) -> bool:
     return extra.type.size == max(extra.shape[-1:], default=1)
 
 
@@ -29,7 +29,7 @@ def shape_limitation(node: Node) -> str | None:
     _, weights, bias, *extras = node.inputs
     if weights.type.rank > 4:
         return "it has three spatial axes"
-    if not all(_is_per_channel(extra) or extra.type.size == node.output.type.size for extra in extras):
+    if not all(is_per_channel(extra) or extra.type.size == node.output.type.size for extra in extras):
         return "an extra operand is broadcast along some axes of the image"
     return Vectors.refusal(node.op.then, [value.dtype for value in (bias, *extras)])
 
@@ -52,7 +52,7 @@ def epilogue_work(node: Node, lanes: int, channels: int) -> Work:
         work.add(runs * count, formula)
         work.store(runs * count, node.output.dtype, partial)
         for extra in node.inputs[3:]:
-            if not _is_per_channel(extra):
+            if not is_per_channel(extra):
                 work.load(runs * count, extra.dtype, partial)
     return work
 
@@ -60,7 +60,7 @@ def epilogue_work(node: Node, lanes: int, channels: int) -> Work:
 def channel_loads(node: Node) -> Work:
     """What the pixels of a tile share for each vector of channels: the bias, and scales."""
     work = Work()
-    for value in filter(_is_per_channel, node.inputs[2:]):
+    for value in filter(is_per_channel, node.inputs[2:]):
         work.load(1, value.dtype)
     return work
 
@@ -73,7 +73,7 @@ class Epilogue:
         self._pins = pins
         start = sweep.first_result
         self._extras = {
-            f.reads(f"extra{number}", extra, 0 if _is_per_channel(extra) else start): extra
+            f.reads(f"extra{number}", extra, 0 if is_per_channel(extra) else start): extra
             for number, extra in enumerate(f.node.inputs[3:], 1)
         }
         f.writes("y", f.node.output, start)
@@ -87,12 +87,12 @@ class Epilogue:
         dtypes, parts = [value.dtype for value in node.inputs[2:]], tile.blocks.vectors(vectors.lanes)
         self._declare(C_TYPES[node.output.dtype], "out", "y", at)
         for name, extra in self._extras.items():
-            index = ZERO if extra.type.size == 1 else self._sweep.channel_of(tile) if _is_per_channel(extra) else at
+            index = ZERO if extra.type.size == 1 else self._sweep.channel_of(tile) if is_per_channel(extra) else at
             self._declare(f"const {C_TYPES[extra.dtype]}", f"{name}_at", name, index)
         for vector, (offset, count) in enumerate(parts):
             shared = {}  # by all pixels, and loaded first, because a store might alias it
             for name, extra in self._extras.items():
-                if _is_per_channel(extra):
+                if is_per_channel(extra):
                     load = vectors.load(extra.dtype, f"{name}_at", Index(offset=offset), count)
                     load = vectors.splat(extra.dtype, f"*{name}_at") if extra.type.size == 1 else load
                     f.line(f"const {vectors.type(extra.dtype)} {name}_{vector} = {load};")

@@ -50,6 +50,7 @@ class InstructionSet:
     loads_per_cycle: float = 2
     latency: int = 4  # of a multiply-accumulate, in cycles
     largest_tile: tuple[int, int] = (16, 12)  # pixels and vectors
+    has_large_caches: bool = False  # and memory: then weights are prefetched, and may grow severalfold for speed
     flags: tuple[str, ...] = ()  # that let gcc and clang use it
     probe: Probe | None = None
     dots: tuple[Dot, ...] = ()  # best first
@@ -62,7 +63,7 @@ class InstructionSet:
     def compact(self) -> "InstructionSet":
         """For the least code: tiles of one pixel and at most two vectors, in rolled loops."""
         dots = tuple(replace(dot, unroll=min(dot.unroll, 1), load_unpacked="") for dot in self.dots)
-        return replace(self, largest_tile=(1, 2), dots=dots)
+        return replace(self, largest_tile=(1, 2), has_large_caches=False, dots=dots)
 
     def registers_for(self, dtype: DType) -> int:
         return self.registers if dtype == F32 else self.integer_registers or self.registers

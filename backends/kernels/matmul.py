@@ -12,14 +12,13 @@ from alohac.backends.kernels.isa import GeneratedKernel
 from alohac.backends.kernels.loops import blocks_of, collapsed, nest, vector_counts
 from alohac.backends.kernels.matrix import Matrix, Sum, multiply_block, product_work
 from alohac.backends.kernels.products import Products
-from alohac.backends.kernels.tiling import matrix_tile
+from alohac.backends.kernels.tiling import NEAR_BYTES, matrix_tile
 from alohac.ir.graph import Node
 from alohac.ir.ops.movement import Copy, inverse, permuted
 from alohac.ir.ops.strided import StridedMatMul
 from alohac.ir.types import broadcast_strides, dense_strides
 
 _LEAST_REUSE = 8  # tiles that read a block of the right factor, from which on it pays to put its rows side by side
-_NEAR_BYTES = 16 * 1024  # a block that spans no more than this cannot evict itself from the first cache
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class MatMulKernel(GeneratedKernel[StridedMatMul]):
         """The copy of so many columns of the right factor to scratch, if vectors need it or the cache gains by it."""
         op, tile_rows = self.op(node), self._plan(node)[1]
         (rows, depth, columns), (down, across) = op.sizes[-3:], op.right_strides[-2:]
-        is_scattered = 4 * depth * abs(down) > _NEAR_BYTES and abs(down) > self._plan(node)[2] * self.isa.lanes
+        is_scattered = 4 * depth * abs(down) > NEAR_BYTES and abs(down) > self._plan(node)[2] * self.isa.lanes
         pays = is_scattered and rows >= _LEAST_REUSE * tile_rows and not self.isa.single_issue
         is_needed = across != 1 and columns > 1 and self.isa.lanes > 1
         return Copy(1, (depth, width), (down, across), (width, 1)) if is_needed or pays else None

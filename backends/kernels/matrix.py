@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from alohac.backends.emit.code import ZERO, Code, Index
+from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.epilogue import accumulator
 from alohac.backends.kernels.loops import Blocks, blocks_of
 from alohac.backends.kernels.products import Products
 from alohac.ir.types import ceil_div
+
+_LINE_FLOATS = 16
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,34 @@ class Sum:
     count: int
 
 
+def prefetch_next(
+    f: Function, pointer: str, start: Index, shape: tuple[int, int], rows: Sequence[Blocks], row: Index, step: Index
+) -> None:
+    """In each step of each tile of `rows`, asks for a share of the floats that follow a block of `shape`."""
+    f.include("prefetch.h")
+    (depth, width), tiles = shape, sum(len(run.starts) for run in rows)
+    share, tile = (
+        ceil_div(width, tiles),
+        Index.of(f"{row} / {rows[0].width}") if row.terms else ZERO + row.offset // rows[0].width,
+    )
+    at = start + depth * width + (tile * depth + step) * share
+    f.row([f"prefetch({pointer}, {at + line});" for line in range(0, share, _LINE_FLOATS)])
+
+
 def multiply_block(
-    f: Code, products: Products, left: Matrix, right: Matrix, rows: Sequence[Blocks], depth: int, width: int
+    f: Function,
+    products: Products,
+    left: Matrix,
+    right: Matrix,
+    rows: Sequence[Blocks],
+    depth: int,
+    width: int,
+    prefetches: bool = False,
 ) -> Iterator[Sum]:
-    """Multiplies tiles of `rows` by the first `width` columns of `right`, and yields each sum where it is complete."""
+    """Multiplies tiles of `rows` by the first `width` columns of `right`, and yields each sum where it is complete.
+
+    With `prefetches`, the tiles share the fetching of the block that follows a dense `right`.
+    """
     dialect, vectors = products.dialect, Blocks(range(1), width).vectors(products.lanes)
     zero = dialect.literal(0, products.sum)
     for run in rows:
@@ -57,6 +84,8 @@ def multiply_block(
             with f.loop("k", range(depth)) as k:
                 inputs = {row: products.splat_input(left.pointer, left.at(first + row, k)) for row in range(run.width)}
                 loads = [dialect.load(products.weights, right.pointer, right.at(k, ZERO + at), n) for at, n in vectors]
+                if prefetches:
+                    prefetch_next(f, right.pointer, right.start, (depth, width), rows, first, k)
                 product_step(f, products, inputs, loads)
             for row in range(run.width):
                 for vector, (column, count) in enumerate(vectors):

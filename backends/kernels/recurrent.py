@@ -17,14 +17,13 @@ from alohac.backends.kernels.isa import GeneratedKernel
 from alohac.backends.kernels.loops import Blocks, Stream, blocks_of, rounds_of, steps
 from alohac.backends.kernels.matrix import Matrix, multiply_block, product_work
 from alohac.backends.kernels.products import Products
-from alohac.backends.kernels.tiling import even_width, matrix_tile
+from alohac.backends.kernels.tiling import NEAR_BYTES, even_width, matrix_tile
 from alohac.ir.graph import Node
 from alohac.ir.ops import Recurrent
 from alohac.ir.ops.recurrent import Stage
 from alohac.ir.types import F32, Array, ceil_div, is_narrow, narrowed, round_up
 
 _MAX_SUMS = 16
-_NEAR_BYTES = 24 * 1024  # of weights that stay in the first cache from step to step
 _LEAST_AHEAD, _MOST_AHEAD = 4, 24  # time steps whose inputs are multiplied together
 
 
@@ -90,7 +89,7 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
 
     def _ahead(self, node: Node) -> "_InputsAhead | None":
         (length, _, width), weights = node.inputs[0].shape, node.inputs[1]
-        is_bound_by_cache = weights.dtype == F32 and weights.type.nbytes > _NEAR_BYTES and not self.isa.single_issue
+        is_bound_by_cache = weights.dtype == F32 and weights.type.nbytes > NEAR_BYTES and not self.isa.single_issue
         if not (is_bound_by_cache and length >= _LEAST_AHEAD and self.isa.largest_tile[0] > 1):
             return None
         columns = weights.shape[0] * round_up(weights.shape[1], self.isa.lanes)
