@@ -6,7 +6,6 @@ from functools import partial
 
 from alohac.ir.expr import Expr, Operand
 from alohac.ir.graph import Graph, Node, Value
-from alohac.ir.op import is_image
 from alohac.ir.ops import Conv, Dense, Linear, Map, Pad, Pool, Reshape
 from alohac.ir.ops.strided import StridedMatMul
 from alohac.ir.rewrite import Rewriter, made_by, rewrite
@@ -67,14 +66,12 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
 
 
 def _map_before_reshape(node: Node, b: Rewriter) -> Value | None:
-    """Exporters reshape between a layer and its activation or its residual, which would keep those apart."""
+    """Exporters reshape between a dense layer and its activation or its residual, which would keep those apart."""
     result = node.output
     if not isinstance(node.op, Map):
         return None
     reshapes = [found[0] for x in node.inputs if x.shape == result.shape and (found := b.sole_use(x, Reshape))]
-    # An image with a view of another shape cannot lie in a ring.
-    kinds: list[type[Linear]] = [Dense] if is_image(result.type) else [Dense, Conv]
-    sums = next((inner.inputs[0] for inner in reshapes for kind in kinds if b.sole_use(inner.inputs[0], kind)), None)
+    sums = next((inner.inputs[0] for inner in reshapes if b.sole_use(inner.inputs[0], Dense)), None)
     if sums is None or sums.shape[-1:] != result.shape[-1:]:
         return None
     if not all(x.shape == result.shape or x.type.size == max(x.shape[-1:], default=1) for x in node.inputs):

@@ -1,4 +1,4 @@
-"""Computes convolutions and pools over three spatial axes as ones over two."""
+"""Computes convolutions and pools over three spatial axes plane by plane."""
 
 from dataclasses import replace
 
@@ -21,11 +21,6 @@ def _in_depth(pads: Ints) -> Ints:
     return pads and (pads[0], 0, pads[3], 0)
 
 
-def _planes(b: Rewriter, x: Value) -> Value:
-    """Each plane as an image of its own."""
-    return b.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:]))
-
-
 def conv_by_planes(target: Target, node: Node, b: Rewriter) -> Value | None:
     """Each tap in depth adds its convolution to the sums of the one before."""
     op, x = node.op, node.inputs[0]
@@ -33,14 +28,17 @@ def conv_by_planes(target: Target, node: Node, b: Rewriter) -> Value | None:
         return None
     weights, bias = node.inputs[1:3]
     depth, total = op.axes(x.shape, weights.shape)[0], None
-    flat = replace(op, strides=op.strides[1:], dilations=op.dilations[1:], pads=_in_plane(op.pads))
+    if depth.is_pointwise:
+        return None
+    strides, pads = op.strides and (1, *op.strides[1:]), op.pads and (0, *op.pads[1:3], 0, *op.pads[4:])
+    flat = replace(op, strides=strides, pads=pads)
     if depth.before or depth.after:
         x = b.apply(Pad((0, depth.before, 0, 0, 0), (0, depth.after, 0, 0, 0), op.zero_point), x)
     for tap in range(depth.taps):
         under = Slice(
             (0, tap * depth.dilation, 0, 0, 0), replaced(x.shape, 1, depth.outputs), (1, depth.stride, 1, 1, 1)
         )
-        operands = [_planes(b, b.apply(under, x)), _planes(b, b.take(weights, 1, tap, 1))]
+        operands = [b.apply(under, x), b.take(weights, 1, tap, 1)]
         if total is None:
             part = Node(flat, [*operands, bias], node.label)
         else:
@@ -51,7 +49,7 @@ def conv_by_planes(target: Target, node: Node, b: Rewriter) -> Value | None:
         if not choose_kernel(target, part):
             return None
         total = part.output
-    return total and b.reshape(total, node.output.shape)
+    return total
 
 
 def pool_by_planes(node: Node, b: Rewriter) -> Value | None:
@@ -62,6 +60,6 @@ def pool_by_planes(node: Node, b: Rewriter) -> Value | None:
     within = Pool(op.kind, op.taps[1:], op.strides[1:], op.dilations[1:], *map(_in_plane, (op.pads, op.counted_pads)))
     window = (sizes and (sizes[0], 1) for sizes in (op.taps, op.strides, op.dilations))
     across = Pool(op.kind, *window, *map(_in_depth, (op.pads, op.counted_pads)))
-    pooled = b.apply(within, _planes(b, x))
+    pooled = b.apply(within, b.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:])))
     stacked = b.reshape(pooled, (*x.shape[:2], result.shape[2] * result.shape[3], result.shape[4]))
     return b.reshape(b.apply(across, stacked), result.shape)

@@ -10,7 +10,7 @@ from alohac.backends.kernels.dialects import Dialect, Vectors
 from alohac.backends.kernels.loops import blocks_of, vector_counts
 from alohac.backends.kernels.sweep import Sweep, Tile
 from alohac.ir.graph import Node, Value
-from alohac.ir.ops import Linear
+from alohac.ir.ops import Conv, Linear
 from alohac.ir.types import I32
 
 
@@ -26,12 +26,13 @@ def layer_limitation(node: Node) -> str | None:
 
 def shape_limitation(node: Node) -> str | None:
     assert isinstance(node.op, Linear)
-    _, weights, bias, *extras = node.inputs
-    if weights.type.rank > 4:
-        return "it has three spatial axes"
+    x, weights, bias, *extras = node.inputs
+    op = node.op
+    if isinstance(op, Conv) and x.type.rank == 5 and (op.planar or not op.axes(x.shape, weights.shape)[0].is_pointwise):
+        return "its window moves along three axes"
     if not all(is_per_channel(extra) or extra.type.size == node.output.type.size for extra in extras):
         return "an extra operand is broadcast along some axes of the image"
-    return Vectors.refusal(node.op.then, [value.dtype for value in (bias, *extras)])
+    return Vectors.refusal(op.then, [value.dtype for value in (bias, *extras)])
 
 
 def accumulator(pixel: int, vector: int) -> str:

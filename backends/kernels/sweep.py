@@ -30,12 +30,16 @@ class Geometry:
 
     @classmethod
     def of(cls, x: Value, result: Value, axes: tuple[Axis, ...], rows: range, planar: bool = False) -> "Geometry":
-        """A layer that treats each pixel alone becomes one long row, so that no tile is cut at a border."""
+        """A layer that treats each pixel alone becomes one long row, so that no tile is cut at a border.
+
+        The planes of a volume are images, so the window must not span them.
+        """
         inputs, outputs = x.shape[1 if planar else -1], result.shape[-1]
         if all(axis.is_pointwise for axis in axes) and not planar:
             width = axes[-1].size if axes else 1
             return cls(1, Axis(), Axis(len(rows) * width), inputs, outputs, first_pixel=rows.start * width)
-        return cls(x.shape[0], axes[0] if len(axes) == 2 else Axis(), axes[-1], inputs, outputs, planar)
+        planes, vertical, horizontal = (Axis(), Axis(), *axes)[-3:]
+        return cls(x.shape[0] * planes.size, vertical, horizontal, inputs, outputs, planar)
 
     @property
     def column_stride(self) -> int:

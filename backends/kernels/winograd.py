@@ -122,7 +122,7 @@ def _weights_at_points(filters: Array, side: int) -> Array:
     points = _POINTS[side]
     rows = [np.array([1, at, at * at]) / np.prod([at - other for other in points if other != at]) for at in points]
     spread = np.array([*rows, [0, 0, 1]])
-    by_tap = filters.transpose(1, 2, 0, 3).reshape(9, -1)
+    by_tap = filters.reshape(len(filters), 9, -1).swapaxes(0, 1).reshape(9, -1)
     return np.asarray(np.kron(spread, spread) @ by_tap, F32).reshape(-1, len(filters), filters.shape[-1])
 
 
