@@ -3,16 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from alohac.ir.errors import require
 from alohac.ir.storage import E8M0, STORAGE
-from alohac.ir.types import BOOL, DTYPE_NAMES, DTYPES, I32, I64, Array, DType, computed_as
+from alohac.ir.types import BOOL, DTYPE_NAMES, DTYPES, F32, I32, I64, Array, DType, computed_as
 
 FLOATS, INTEGERS, NUMBERS, ANY = "f", "iu", "fiu", "fiub"
 BITS_AS = "bits_as_"  # before a type's name: the same bits, in that type
+_ERF_REACH, _ERF_STEPS = 4, 4096  # where erf is 1 in float32, and its table's entries for each unit
+_CACHED = 2**13  # elements whose temporaries stay in the cache
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,25 @@ def _if_less(a: Array, b: Array, then: Array, otherwise: Array) -> Array:
     return np.asarray(np.where(a < b, then, otherwise))
 
 
+@cache
+def _erf_table() -> Array:
+    return np.array([math.erf(step / _ERF_STEPS) for step in range(_ERF_REACH * _ERF_STEPS + 1)])
+
+
 def _erf(x: Array) -> Array:
-    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
+    """NumPy has none. For float32, the nearest entry of a table and two terms of a Taylor series are within 1e-11."""
+    if x.dtype != F32:
+        return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
+    flat, result = x.reshape(-1), np.empty(x.size, F32)
+    for first in range(0, x.size, _CACHED):
+        part = flat[first : first + _CACHED]
+        size = np.minimum(np.abs(part), _ERF_REACH, dtype=np.float64)
+        steps = np.rint(np.fmin(size, _ERF_REACH) * _ERF_STEPS)  # NaN stays in `size`
+        near = steps / _ERF_STEPS
+        rest = size - near
+        change = np.exp(-near * near) * (2 / math.sqrt(math.pi)) * rest * (1 - near * rest)
+        result[first : first + _CACHED] = np.copysign(_erf_table()[steps.astype(np.intp)] + change, part)
+    return result.reshape(x.shape)
 
 
 def _cast(dtype: DType, x: Array) -> Array:

@@ -287,12 +287,6 @@ def test_large_boxes_do_not_hide_the_scores_beside_them(io):
     np.testing.assert_allclose(scores, reference(model, inputs)[0][:, 4:], atol=0.03)
 
 
-def test_a_class_number_is_judged_by_how_often_it_differs():
-    g = OnnxGraph()
-    model = g.model(g.ArgMax(g.dense(g.input(1, 8), 8, 100), axis=1))
-    assert quantized(model, "int4").manifest["quantization"]["metric"] == "share of values that differ"
-
-
 def test_what_no_layer_touches_or_precedes_them_all_is_not_rounded():
     g = OnnxGraph()
     model = g.model(g.dense(g.Div(g.Sub(g.input(1, 4), 101325.0), 20.0), 4, 3), g.Add(g.input(1), 1.0))

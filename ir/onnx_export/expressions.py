@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import helper
+from onnx import defs, helper
 
-from alohac.ir.errors import IRError
+from alohac.ir.errors import IRError, require
 from alohac.ir.expr import Call, Expr, Literal, Operand
 from alohac.ir.functions import FUNCTIONS
 from alohac.ir.onnx_export.writer import Writer
 from alohac.ir.types import DTYPES
+
+_RENAMED = {
+    "less_equal": "LessOrEqual",
+    **{f"bit_{name}": f"Bitwise{name.capitalize()}" for name in ("and", "or", "xor")},
+}
 
 
 def export_expr(w: Writer, expr: Expr, operands: Sequence[str]) -> str:
@@ -35,6 +40,12 @@ def export_expr(w: Writer, expr: Expr, operands: Sequence[str]) -> str:
             return w.add("Where", w.add("Less", *arguments[:2]), *arguments[2:])
         if function == "log1p":
             return w.add("Log", w.add("Add", *arguments, w.add("CastLike", np.ones(()), *arguments)))
-        return w.add("LessOrEqual" if function == "less_equal" else function.capitalize(), *arguments)
+        if function == "expm1":
+            return w.add("Sub", w.add("Exp", *arguments), w.add("CastLike", np.ones(()), *arguments))
+        if function == "rem":
+            return w.add("Mod", *arguments, fmod=1)
+        op_type = _RENAMED.get(function, function.capitalize())
+        require(defs.has(op_type), f"the QDQ export does not cover the function {function}")
+        return w.add(op_type, *arguments)
 
     return name_of(expr)

@@ -88,4 +88,7 @@ def _in_own_order(w: Writer, node: Node, operands: list[str]) -> str:
             return w.add("Gather", *operands, axis=op.axis)
         case ops.Softmax() | ops.MatMul():
             return w.add(type(op).__name__, *operands)
-    raise IRError("ONNX has no such operator")
+        case ops.Sort():
+            _, order = w.add_many(2, "TopK", *operands, (op.count,), largest=int(op.descending))
+            return w.add("Cast", order, to=onnx.TensorProto.INT32)
+    raise IRError("the QDQ export does not cover this operator")

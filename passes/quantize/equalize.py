@@ -4,7 +4,7 @@ It leaves the float result as it was, because ReLU, pools and means commute with
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from alohac.ir.graph import Graph, Node, Value, constant
 from alohac.ir.ops import Conv, Linear, Map, Pool, Reduce, Reshape
 from alohac.ir.rewrite import Rewriter, rewrite
 from alohac.ir.types import F32, Array
-from alohac.passes.quantize.placement import is_layer
 
 _ROUNDS = 4
 _MAX_FACTOR = 4.0  # in one round, so that a channel that is almost unused is not blown up
@@ -36,9 +35,9 @@ def _keeps_channels(node: Node) -> bool:
     return isinstance(op, Pool | Reshape) and x.shape[-1:] == node.output.shape[-1:]
 
 
-def _pairs(graph: Graph) -> list[tuple[Node, Node]]:
+def _pairs(graph: Graph, rounded: Sequence[Node]) -> list[tuple[Node, Node]]:
     uses = Counter([value for node in graph.nodes for value in node.inputs] + [port.value for port in graph.outputs])
-    layers = [node for node in graph.nodes if isinstance(node.op, Linear) and is_layer(node)]
+    layers = [node for node in rounded if isinstance(node.op, Linear)]
     pairs, known = [], set(layers)
     for second in layers:
         value = second.inputs[0]
@@ -71,9 +70,9 @@ def _by_data(peaks: Array, following: Array) -> Array:
     return np.asarray(room ** (0.8 if following.shape[-1] == 1 else 0.5))
 
 
-def equalize(graph: Graph, peaks: Mapping[Value, Array] | None) -> Graph | None:
+def equalize(graph: Graph, layers: Sequence[Node], peaks: Mapping[Value, Array] | None) -> Graph | None:
     """Evens out the data if `peaks` gives each channel's, else the weights. None if no layers allow it."""
-    pairs = _pairs(graph)
+    pairs = _pairs(graph, layers)
     scaled = {node: [np.array(v.array, F32, order="C") for v in node.inputs[1:3]] for pair in pairs for node in pair}
     for first, second in pairs * (1 if peaks else _ROUNDS):
         (weights, bias), following = scaled[first], _by_input(second, scaled[second][0])

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from alohac.ir.formats import Format
-from alohac.ir.graph import Value
+from alohac.ir.graph import Graph, Value
 from alohac.ir.ops import Concat, Movement, Softmax
 from alohac.ir.ops.quantization import Conversion
 from alohac.ir.types import F32, Array
+from alohac.passes.quantize.choices import Choices, is_real
 
 KL, RMS, MISMATCH = "KL divergence", "relative RMS error", "share of values that differ"
 DEFAULT_BUDGETS = {KL: 0.02, RMS: 0.05, MISMATCH: 0.05}
@@ -48,9 +49,13 @@ class Loss:
         return math.sqrt(self.additive) if self.metric == RMS else self.additive
 
     @property
+    def allowed(self) -> float:
+        """The budget in the form of `additive`."""
+        return self.budget**2 if self.metric == RMS else self.budget
+
+    @property
     def strain(self) -> float:
-        """`additive` as a share of what the budget allows."""
-        return self.additive / (self.budget**2 if self.metric == RMS else self.budget)
+        return self.additive / self.allowed
 
 
 def _rearranged_from(value: Value) -> tuple[Value, Array]:
@@ -86,7 +91,7 @@ class OutputLoss:
     def _loss_of(self, value: Value, budget: float | None) -> Loss:
         if value.producer and isinstance(value.producer.op, Softmax):
             return Loss(KL, budget, value.shape[-1], self._rounding.scale if self._rounding else 0)
-        return Loss(RMS if value.dtype.kind == "f" or self._rounding else MISMATCH, budget)
+        return Loss(RMS if is_real(value) or self._rounding else MISMATCH, budget)
 
     def add(self, got: Array, expected: Array) -> None:
         for number, loss in enumerate(self.parts):
@@ -97,5 +102,11 @@ class OutputLoss:
             loss.add(got[own], wanted)
 
 
+def chosen_outputs(graph: Graph) -> set[str]:
+    """Those that one near-tie after a rounded layer can change beyond comparing, element by element."""
+    chosen = Choices(graph).chosen
+    return {port.name for port in graph.outputs if port.value in chosen}
+
+
 def worst(losses: Sequence[Loss]) -> Loss:
-    return max(losses, key=lambda loss: loss.strain)
+    return max(losses, key=lambda loss: loss.strain, default=Loss())

@@ -7,11 +7,14 @@ import numpy as np
 
 from alohac.ir.expr import Expr, X
 from alohac.ir.graph import Graph, Node, Value
-from alohac.ir.ops import Concat, Linear, Map, MatMul, Pad, Pool, Reduce, Softmax
+from alohac.ir.ops import Concat, Gather, Linear, Loop, Map, MatMul, Pad, Pool, Reduce, Softmax
+from alohac.ir.ops.forest import Forest
 from alohac.ir.target import FixedPointEngine
 from alohac.ir.types import F32
 from alohac.passes.quantize.cells import fixed_operator
+from alohac.passes.quantize.choices import Choices
 from alohac.passes.quantize.fixed_point import is_arithmetic, peel_clamps
+from alohac.passes.quantize.islands import float_islands
 from alohac.passes.quantize.marks import selection_chain, selects
 
 
@@ -40,12 +43,21 @@ def _computes_on_integers(node: Node) -> bool:
     return is_layer(node) or (isinstance(op, Softmax | MatMul | Concat | Pad) and node.output.dtype == F32)
 
 
+def table_of(value: Value) -> Value | None:
+    """The constant that `value` is a small part of, as a sentence is of an embedding."""
+    node = value.producer
+    is_lookup = node and isinstance(node.op, Gather) and node.inputs[0].is_constant and value.dtype == F32
+    return node.inputs[0] if node and is_lookup and node.inputs[0].type.size > value.type.size else None
+
+
 class Placement:
     """`tensors` are rounded. Those that only pick elements of one share its format, and are not listed."""
 
     def __init__(self, graph: Graph, engine: FixedPointEngine | None, quantized_io: bool) -> None:
         self._position = {value: index for index, node in enumerate(graph.nodes) for value in node.outputs}
-        self.layers = [node for node in graph.nodes if is_layer(node)]
+        self.choices = Choices(graph)
+        self._barred = self.choices.exact | self.choices.chosen
+        self.layers = [node for node in graph.nodes if node.output not in self._barred and is_layer(node)]
         self.on_engine = dict.fromkeys(node for node in self.layers if engine and engine.takes(node))
         self._readers = graph.readers()
         self.layers_reading: dict[Value, list[Node]] = defaultdict(list)
@@ -56,16 +68,39 @@ class Placement:
         for node in reversed(graph.nodes):
             if node in layers or isinstance(node.op, MatMul) or not self.before_layers.isdisjoint(node.outputs):
                 self.before_layers.update(node.inputs)
-        self._integer_nodes = self._choose_nodes(graph, layers, quantized_io)
+        self.islands = float_islands(graph, layers) if layers else set()
+        candidates = self._choose_nodes(graph, layers, quantized_io)
+        self.integer_nodes = dict.fromkeys(node for node in candidates if node not in self.islands)
+        ends = {self.source(port.value) for port in graph.inputs + graph.outputs} - self.choices.exact
+        self.ports = ends if quantized_io else set()
         touched: list[Value] = []
-        for node in self._integer_nodes:
+        for node in candidates:
             # Between float ends, a recurrent layer's states need no formats but their own.
             is_plain = node not in layers or quantized_io
-            touched += node.inputs if is_plain else node.inputs[:1]
-            touched += [v for v in node.outputs if is_plain or v is node.output or v.type.rank == 3]
-        sources = dict.fromkeys(map(self.source, touched))
-        self.tensors = [v for v in sources if not v.is_constant and self._readers[v] and not self._is_absorbed(v)]
+            own = [*(node.inputs if is_plain else node.inputs[:1])]
+            own += [v for v in node.outputs if is_plain or v is node.output or v.type.rank == 3]
+            touched += [v for v in own if node in self.integer_nodes or self.source(v) in self.ports]
+        touched += [v for v in self._position if table_of(v) and v in self.before_layers and v not in self._barred]
+        sources = [v for v in dict.fromkeys(map(self.source, touched)) if not v.is_constant and self._readers[v]]
+        self.tensors = [v for v in sources if not self._is_absorbed(v) and not self._goes_to_float(v)]
         self.engine_bytes = {v for v in self.tensors if engine and engine.gives_only_bytes and self._is_an_engines(v)}
+
+    def is_stored_rounded(self, value: Value) -> bool:
+        """Whether a tensor exists only as integers. Otherwise, what stays in float reads it before it is rounded."""
+        if value.producer is None:
+            return value in self.ports
+        return value.producer in self.integer_nodes or (table_of(value) is not None and value not in self._barred)
+
+    def _goes_to_float(self, value: Value) -> bool:
+        """Whether a layer's sums can become floats without being rounded first."""
+        node = value.producer
+        is_sums = node is not None and isinstance(node.op, Linear) and node not in self.on_engine
+        return (
+            is_sums
+            and value not in self.ports
+            and not self.layers_reading[value]
+            and self.islands.issuperset(self._readers[value])
+        )
 
     def _is_an_engines(self, value: Value) -> bool:
         node = value.producer
@@ -77,12 +112,13 @@ class Placement:
         """Between float ends, nothing is gained by rounding before the first layer, or by joining integers last."""
         after_layers: set[Value] = set()
         chosen: dict[Node, None] = {}
+        is_bare = not any(isinstance(node.op, Forest | Loop) or is_layer(node) for node in graph.nodes)
         for node in graph.nodes:
             if is_late := node in layers or isinstance(node.op, MatMul) or not after_layers.isdisjoint(node.inputs):
                 after_layers.update(node.outputs)
             is_early = node.output in self.before_layers
-            is_wanted = quantized_io or not layers or (is_late and (is_early or not isinstance(node.op, Concat)))
-            if is_wanted and not selects(node) and _computes_on_integers(node):
+            is_wanted = quantized_io or is_bare or (is_late and (is_early or not isinstance(node.op, Concat)))
+            if is_wanted and node.output not in self._barred and not selects(node) and _computes_on_integers(node):
                 chosen[node] = None
         return chosen
 
@@ -93,7 +129,7 @@ class Placement:
     def _is_absorbed(self, value: Value) -> bool:
         """Whether its only reader can take it unrounded, which saves a rounding."""
         (reader, *others), producer = self._readers[value], value.producer
-        if others or reader is None or producer is None or reader not in self._integer_nodes:
+        if others or reader is None or producer is None or reader not in self.integer_nodes:
             return False
         if isinstance(reader.op, Concat):
             return True

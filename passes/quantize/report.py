@@ -14,7 +14,7 @@ from alohac.ir.ops import Map
 from alohac.ir.types import Array
 from alohac.passes.quantize.annotate import Marked, Widths
 from alohac.passes.quantize.fidelity import Loss
-from alohac.passes.quantize.guard import Sample
+from alohac.passes.quantize.judge import Sample
 
 
 def _layer_behind(value: Value, marked: Marked) -> Node | None:
@@ -38,6 +38,8 @@ def layer_rows(
 ) -> list[dict[str, Any]]:
     """The noise is all that has gathered by that tensor, not its own rounding alone."""
     original = {marked.unrounded[value]: value for value in marked.formats}
+    if not original:
+        return []
     losses, clipped = {value: Loss() for value in marked.formats}, Counter[Value]()
     exact: dict[Value, Array] = {}
     count = 0

@@ -1,5 +1,6 @@
 """Rounds a layer's weights to integers whose sums cannot overflow."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ MAX_SUM = 2**31 - 1
 _CLIPPINGS = np.linspace(1, 0.4, 13)  # of the largest weight
 _MU = 31
 _DAMPING = 0.01
+_PIECE = 2**22  # weights that are worked on at a time, in float64
 _BATCH = 64  # columns whose errors reach the later ones in one matrix product
 
 
@@ -53,13 +55,16 @@ class Moments:
     def variances(self) -> Array:
         return np.concatenate([np.diagonal(block, axis1=1, axis2=2) for block in self.covariances], axis=1)
 
+    def mean_sums(self, weights: Array) -> Array:
+        """For each output. Unlike a matrix product, `einsum` makes no float64 copy of the weights."""
+        grouped = weights.reshape(len(self.means), -1, self.means.shape[1])
+        return np.asarray(np.einsum("goi,gi->go", grouped, self.means, dtype=np.float64).reshape(-1))
+
 
 def largest_sums(integers: Array, x: Format) -> Array:
     """For each output channel, the largest size that any input can give its sum."""
     rows = integers.reshape(len(integers), -1)
-    positive, negative = (
-        np.abs(pick(rows, 0), dtype=np.int32).sum(axis=1, dtype=np.float64) for pick in (np.maximum, np.minimum)
-    )
+    positive, negative = (np.abs(pick(rows, 0).sum(axis=1, dtype=np.float64)) for pick in (np.maximum, np.minimum))
     above, below = x.high - x.zero_point, x.zero_point - x.low
     return np.asarray(np.maximum(positive * above + negative * below, positive * below + negative * above))
 
@@ -71,9 +76,15 @@ def data_bits(rows: Array, weight_bits: int) -> int:
     return int(min(16, max(shared - weight_bits, shared / 2 + 1)))
 
 
+def _pieces(weights: Array) -> list[slice]:
+    """Of the last axis."""
+    width = max(1, _PIECE * weights.shape[-1] // weights.size)
+    return [slice(first, first + width) for first in range(0, weights.shape[-1], width)]
+
+
 def _least_error_steps(weights: Array, grid: Grid, importance: Array) -> Array:
     """[groups, outputs, 1]. Clipping the largest weights makes the steps of all the others finer."""
-    peaks = np.abs(weights).max(axis=2, keepdims=True).astype(np.float64)
+    peaks = np.maximum(weights.max(axis=2), -weights.min(axis=2))[..., None].astype(np.float64)
     peaks = np.maximum(peaks, max(peaks.max() * 2.0**-24, 1e-20))  # an unused channel still needs a step
     candidates: list[Array]
     if grid.power_of_two:
@@ -83,9 +94,10 @@ def _least_error_steps(weights: Array, grid: Grid, importance: Array) -> Array:
         candidates = [peaks * clipping / grid.highest for clipping in _CLIPPINGS[: None if grid.bits == 4 else 1]]
     if len(candidates) == 1:
         return candidates[0]
-    errors = np.array(
-        [((grid.nearest(weights / s) * s - weights) ** 2 * importance).sum(axis=2, keepdims=True) for s in candidates]
-    )
+    errors = np.zeros((len(candidates), *peaks.shape))
+    for piece, (total, s) in itertools.product(_pieces(weights), zip(errors, candidates, strict=True)):
+        part = weights[..., piece]
+        total += ((grid.nearest(part / s) * s - part) ** 2 * importance[..., piece]).sum(axis=2, keepdims=True)
     if grid.power_of_two:
         return candidates[int(errors.sum(axis=(1, 2, 3)).argmin())]
     return np.asarray(np.take_along_axis(np.array(candidates), errors.argmin(axis=0)[None], axis=0)[0])
@@ -133,24 +145,26 @@ def balanced_rounding(steps: Array) -> Array:
     return np.asarray(whole.transpose(0, 2, 1).reshape(steps.shape))
 
 
-def _rounded(steps: Array, grid: Grid, moments: Moments | None) -> Array:
-    if moments is None:
-        return grid.nearest(steps)
-    ends = np.cumsum([block.shape[1] for block in moments.covariances])
-    parts = zip(np.split(steps, ends[:-1], axis=2), moments.covariances, strict=True)
-    return np.concatenate([_compensated(part, covariance, grid) for part, covariance in parts], axis=2)
+def _rounded(weights: Array, steps: Array, grid: Grid, moments: Moments | None) -> Array:
+    integers, first = np.empty(weights.shape, grid.dtype), 0
+    for piece in () if moments else _pieces(weights):
+        integers[..., piece] = grid.nearest(weights[..., piece] / steps)
+    for covariance in moments.covariances if moments else ():
+        block = slice(first, first := first + covariance.shape[1])
+        integers[..., block] = _compensated(weights[..., block] / steps, covariance, grid)
+    return integers
 
 
 def round_weights(weights: Array, grid: Grid, x: Format | None, moments: Moments | None = None) -> tuple[Array, Array]:
     """Integers like `weights` [outputs, ...], and each output's step. With `x`, the sums fit 32 bits."""
     grouped = weights.reshape(len(moments.means) if moments else 1, -1, weights[0].size)
-    variances = moments.variances[:, None] if moments else np.ones(())
+    variances = moments.variances[:, None] if moments else np.ones(grouped.shape[-1])
     steps = _least_error_steps(grouped, grid, variances + _DAMPING * variances.mean() + 1e-30)
     for helpers in (None, moments):  # the cheap rounding finds the steps, and then the good one rarely changes them
         while True:
-            integers = _rounded(grouped / steps, grid, helpers)
-            excess = largest_sums(integers.reshape(len(weights), -1).astype(I16), x) / MAX_SUM if x else np.zeros(1)
+            integers = _rounded(grouped, steps, grid, helpers)
+            excess = largest_sums(integers.reshape(len(weights), -1), x) / MAX_SUM if x else np.zeros(1)
             if excess.max() <= 1:
                 break
             steps = steps * (2 if grid.power_of_two else np.where(excess > 1, excess * 1.03, 1).reshape(steps.shape))
-    return integers.astype(grid.dtype).reshape(weights.shape), steps.reshape(-1)
+    return integers.reshape(weights.shape), steps.reshape(-1)

@@ -7,14 +7,15 @@ import numpy as np
 
 from alohac.ir.graph import Graph, Node, Value
 from alohac.ir.interpreter import evaluate_node, interpret_graph
-from alohac.ir.ops import Linear, Recurrent
+from alohac.ir.ops import Dense, Linear, Recurrent
 from alohac.ir.types import F32, Array, ceil_div
-from alohac.passes.quantize.placement import Placement
+from alohac.passes.quantize.placement import Placement, table_of
 from alohac.passes.quantize.rounding import Moments
 
 _DROPPED_BITS = 18  # of a float, which leaves 32 bins to each power of two
 _MAX_BLOCK = 1152  # columns of one covariance
 _MAX_POSITIONS = 256  # that one sample adds to a layer's moments
+_MAX_TABLE = 2**22  # elements of an embedding that its range is taken from
 _PENDING_POSITIONS = 512  # gathered for one matrix product
 
 
@@ -101,7 +102,14 @@ class Statistics:
         self, graph: Graph, placement: Placement, samples: Iterable[Sequence[Array]], extra: Sequence[Value]
     ) -> None:
         self.histograms = {value: Histogram() for value in (*placement.tensors, *extra)}
-        sums: dict[Node, list[_MomentSums]] = {node: [] for node in placement.layers}
+        for value, histogram in self.histograms.items():
+            if table := table_of(value):  # whose other rows later samples may use
+                histogram.add(table.array[:: ceil_div(table.type.size, _MAX_TABLE)])
+        # Layers that read one tensor alike, as attention's three do, share their moments.
+        alike = {node: (node.inputs[0], node.op) if isinstance(node.op, Dense) else node for node in placement.layers}
+        leaders = {key: node for node, key in reversed(alike.items())}
+        sums: dict[Node, list[_MomentSums]] = {node: [] for node in leaders.values()}
+        self.unbounded_states: set[Node] = set()  # recurrent layers that are given states beyond their format
         self.channel_peaks: dict[Value, Array] = {}  # of each layer's input
         random = np.random.default_rng(0)
 
@@ -113,6 +121,8 @@ class Statistics:
             if node in sums:
                 peaks = np.abs(operands[0]).reshape(-1, operands[0].shape[-1]).max(axis=0)
                 self.channel_peaks[node.inputs[0]] = np.maximum(self.channel_peaks.get(node.inputs[0], 0), peaks)
+                if isinstance(node.op, Recurrent) and np.abs(operands[3]).max() > 1:
+                    self.unbounded_states.add(node)
                 parts = _sum_inputs(node, operands)
                 sums[node] = sums[node] or [_MomentSums() for _ in parts]
                 for total, patches in zip(sums[node], parts, strict=True):
@@ -121,4 +131,5 @@ class Statistics:
         with np.errstate(all="ignore"):
             for sample in samples:
                 interpret_graph(graph, sample, see_value, see_node)
-            self.moments = {node: [total.moments() for total in sums.pop(node)] for node in placement.layers}
+            moments = {key: [total.moments() for total in sums.pop(node)] for key, node in leaders.items()}
+        self.moments = {node: moments[key] for node, key in alike.items()}
