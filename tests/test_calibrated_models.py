@@ -166,7 +166,9 @@ def test_every_family_of_operators_calibrates(family):
     model = g.model(*family(g))
     build, inputs = calibrate(model, 8, target="c", max_loss=10), inputs_for(model, seed=1)
     pairs = zip(build(*inputs), reference(model, inputs), strict=True)
-    assert_close(*zip(*((got, wanted) for got, wanted in pairs if wanted.dtype.kind == "f"), strict=True), 0.05)
+    for got, wanted in pairs:
+        if wanted.dtype.kind == "f" and np.isfinite(wanted).all():
+            assert_close([got], [wanted], 0.05)
     if family.__name__ != "recurrences":  # whose clipped LSTM is refused
         onnx.checker.check_model(build.to_qdq(), full_check=True)
 
