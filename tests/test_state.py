@@ -91,7 +91,8 @@ def test_samples_are_frames_for_run_verify_and_calibrate(cli, tmp_path):
     np.save(data := tmp_path / "frames.npy", frames)
     flags = [word for pair in STATES.items() for word in ("--state", "=".join(pair))]
     for more, tolerance in (([], 1e-4), (["--calibrate", data], 0.1)):
-        assert cli(path, *flags, *more, "-o", out := tmp_path / "out")[0] == 0
+        out = tmp_path / "out"
+        assert cli(path, *flags, *more, "-o", out)[0] == 0
         assert (
             cli("run", out, "--data", data, "-o", tmp_path / "y.npz")[0] == cli("verify", out, "--data", data)[0] == 0
         )

@@ -77,7 +77,8 @@ def test_counts_follow_the_outputs_in_every_interface(cli, tmp_path):
     g = OnnxGraph()
     onnx.save(g.model(g.NonZero(g.Greater(g.input(5), 0.5), outputs=["found"])), path := tmp_path / "m.onnx")
     assert alohac.compile(path)([0, 1, 0, 1, 0]).tolist() == [[1, 3]]
-    assert cli(path, "-o", out := tmp_path / "out")[0] == 0
+    out = tmp_path / "out"
+    assert cli(path, "-o", out)[0] == 0
     assert "int64_t *output_found, int32_t *output_found_count);" in (out / "model.h").read_text()
     count = json.loads((out / "manifest.json").read_text())["outputs"][1]
     assert (count["counts"], count["axis"]) == ("found", 1)

@@ -118,7 +118,7 @@ def make_manifest(program: Program, backend: Backend, costs: Estimate) -> Manife
         "emulated": bool(program.platform.emulator),
         "inputs": [_port(port, program) for port in graph.inputs],
         "outputs": [_port(port, program) for port in graph.outputs],
-        "arena_bytes": memories.pop(ARENA),
+        "arena_bytes": memories.pop(ARENA, 0),
         "arena_align": backend.alignment,
         "other_memory_bytes": memories,
         **({"static_memory_bytes": static} if static else {}),

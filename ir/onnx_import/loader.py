@@ -1,11 +1,14 @@
 """Reads an ONNX file, and says what is wrong with one that cannot be read."""
 
+import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from alohac.ir.errors import InputError
+from alohac.ir.onnx_import.dependencies import subgraphs
 
 MAX_MODEL_BYTES = 2**31 - 1  # protobuf's own limit
 
@@ -21,8 +24,8 @@ def load_model(path: Path) -> onnx.ModelProto:
     except DecodeError:
         model = None
     # A file that is cut between two fields still decodes.
-    if model is None or not model.graph.output or not model.opset_import:
-        raise InputError(f"{path} is not an ONNX model, or is cut short; export or copy it again")
+    if model is None or not model.graph.output or not model.opset_import or not _has_only_text(model):
+        raise InputError(f"{path} is not an ONNX model, or is cut short or damaged; export or copy it again")
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
     except (onnx.checker.ValidationError, ValueError, OSError) as error:
@@ -33,9 +36,21 @@ def load_model(path: Path) -> onnx.ModelProto:
 def checked_model(model: object) -> onnx.ModelProto:
     if not isinstance(model, onnx.ModelProto):
         raise InputError(f"the model must be a path or an onnx.ModelProto, not {type(model).__name__}")
-    if any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer)):
-        raise InputError("the model's external weights are not loaded; pass its path instead")
     return model
+
+
+def _names(nodes: Iterable[onnx.NodeProto]) -> Iterator[object]:
+    for node in nodes:
+        yield from (node.op_type, node.domain, node.name, *node.input, *node.output)
+        for graph in subgraphs(node):
+            yield from _names(graph.node)
+
+
+def _has_only_text(model: onnx.ModelProto) -> bool:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    nodes = itertools.chain(model.graph.node, *(function.node for function in model.functions))
+    ports = [info.name for info in (*model.graph.input, *model.graph.output)]
+    return all(isinstance(name, str) for name in (*_names(nodes), *ports, *(entry.domain for entry in model.opset_import)))
 
 
 def serialized(model: onnx.ModelProto) -> bytes:
