@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 from onnx.backend.test import BackendTest
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
 import alohac
 from alohac.backends.emit.project import MAX_PORTS
@@ -26,7 +27,7 @@ from alohac.ir.onnx_import.lowering import LOWERINGS, numpy_dtype
 from alohac.ir.storage import STORAGE
 from alohac.onnx_backend import named_inputs, specialised
 
-PASSED, REFUSED, WRONG, CRASHED = "passed", "refused", "WRONG", "CRASHED"
+PASSED, EXACT, REFUSED, WRONG, CRASHED = "passed", "exact", "refused", "WRONG", "CRASHED"
 CASES_PER_TASK = 100
 TABLE = Path(__file__).parent.parent / "docs/operators.md"
 
@@ -48,9 +49,13 @@ def is_plain(case):
     return not is_narrow and not any("training" in node.domain for node in graph.node)
 
 
+def _unexpanded(case):
+    """An expanded case has a function body in place of its operator."""
+    return all_cases().get(re.sub("_expanded.*", "", case.name), case)
+
+
 def operator_of(case):
-    """An expanded case is a function body, and counts for the operator that it defines."""
-    nodes = all_cases().get(re.sub("_expanded.*", "", case.name), case).model.graph.node
+    nodes = _unexpanded(case).model.graph.node
     return full_name(max(reversed(nodes), key=lambda node: node.op_type.lower() in case.name.replace("_", "")))
 
 
@@ -89,12 +94,29 @@ def _run_together(jobs, target):
             yield from _run_together(half, target)
         return
     for case, _, _ in jobs:
-        expected = _arrays(case.data_sets[0][1])
-        try:
-            BackendTest.assert_similar_outputs(expected, [next(outputs) for _ in expected], case.rtol, case.atol)
-            yield case.name, (PASSED, "")
-        except AssertionError as error:
-            yield case.name, (WRONG, " ".join(str(error).split()))
+        yield case.name, _judged(case, [next(outputs) for _ in case.model.graph.output])
+
+
+def _mismatch(case, expected, outputs):
+    try:
+        BackendTest.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
+    except AssertionError as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def _judged(case, outputs):
+    """Some expected values hold more rounding noise than their tolerance. ONNX's reference in float64 shows which."""
+    inputs, expected = map(_arrays, case.data_sets[0])
+    if not (problem := _mismatch(case, expected, outputs)):
+        return PASSED, ""
+    model = _unexpanded(case).model
+    wide = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in inputs]
+    exact = ReferenceEvaluator(model).run(None, named_inputs(model, wide))
+    exact = [np.asarray(y).astype(wanted.dtype) for y, wanted in zip(exact, expected, strict=True)]
+    if _mismatch(case, expected, exact) and not _mismatch(case, exact, outputs):
+        return EXACT, "the result matches float64 arithmetic, which the expected values do not"
+    return WRONG, problem
 
 
 def run_cases(names, target):
@@ -139,8 +161,8 @@ def operator_table(ends):
             *(f"- {line}" for line in summary(ends)),
             "\n## Every case passes\n\nWith the number of cases:\n",
             ", ".join(f"{name} ({counts[name].total()})" for name in whole) + ".",
-            "\n## Some or all cases are refused\n",
-            "| Operator | Cases that pass | Why others are refused |\n|---|--:|---|",
+            "\n## Some or all cases do not pass\n",
+            "| Operator | Cases that pass | Why others do not |\n|---|--:|---|",
             *rows,
             "\n## Supported, without a case of their own\n\nThe project's tests compare these with onnxruntime.\n",
             "| Domain | Operators |\n|---|---|",
@@ -161,6 +183,7 @@ def summary(ends):
         own = Counter(ends[name][0] for name in names)
         yield (
             f"{title}: {own[PASSED]:,} of {own.total():,} pass, {own[REFUSED]} are refused by name, "
+            f"{own[EXACT]} match float64 arithmetic but not their noisy expected values, "
             f"{own[WRONG]} give a wrong answer and {own[CRASHED]} crash."
         )
 

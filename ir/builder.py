@@ -34,6 +34,8 @@ class Builder:
 
     def map(self, expr: Expr, *inputs: Value) -> Value:
         """An elementwise node, with one-element constants written into the expression."""
+        if expr == Operand(0) and len(inputs) == 1:
+            return inputs[0]
         rank = max((value.type.rank for value in inputs if not value.is_constant), default=-1)
         kept: dict[Value, Expr] = {}
         terms = [

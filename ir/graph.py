@@ -137,6 +137,17 @@ class Graph:
         """Each input that an output updates, with that output."""
         return [(old, new) for new in self.outputs if new.updates for old in self.inputs if old.name == new.updates]
 
+    @property
+    def tests_for_nan(self) -> bool:
+        """Whether it does so before any layer. Then a NaN in an input is a missing value, not a fault in the data."""
+        raw = {port.value for port in self.inputs}
+        for node in self.nodes:
+            if not raw.isdisjoint(node.inputs):
+                if node.op.tests_for_nan:
+                    return True
+                raw.update(() if node.macs else node.outputs)
+        return False
+
     def readers(self) -> defaultdict[Value, list[Node | None]]:
         """The nodes that read each value, with None for an output of the graph."""
         readers: defaultdict[Value, list[Node | None]] = defaultdict(list)

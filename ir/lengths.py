@@ -23,6 +23,7 @@ from alohac.ir.ops import (
     Cumulate,
     Dense,
     Dequantize,
+    Forest,
     Gather,
     Map,
     MatMul,
@@ -31,6 +32,7 @@ from alohac.ir.ops import (
     Pool,
     Quantize,
     Reduce,
+    RegionPool,
     Reshape,
     Scatter,
     Slice,
@@ -218,12 +220,14 @@ class LengthBuilder(Builder):
                 return dict(self._reshaped(x.shape, axis, count, shape) for axis, count in lengths.items())
             case Slice(starts, _, steps) if all((starts[a], shape[a], steps[a]) == (0, x.shape[a], 1) for a in lengths):
                 return lengths
-            case Pad() | Pool() | Conv() if only_first and all(
+            case Pad() | Pool() | Conv() | Forest() if only_first and all(
                 a == 0 if not isinstance(op, Pad) else shape[a] == x.shape[a] for a in lengths
             ):
                 return lengths
             case Dense() if only_first and last not in lengths:
                 return lengths
+            case RegionPool() if not lengths and all(self.lengths(y).keys() <= {0} for y in inputs):
+                return next(filter(None, map(self.lengths, inputs)))
             case MatMul():
                 return aligned
             case Gather(axis):

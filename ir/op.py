@@ -34,6 +34,10 @@ class Op(ABC):
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
         """The operator's meaning."""
 
+    @property
+    def tests_for_nan(self) -> bool:
+        return False
+
     def macs(self, operands: Types, results: Types) -> int:
         return 0
 

@@ -45,6 +45,7 @@ def bind_kernels(
 
 class _Binder:
     def __init__(self, target: Target) -> None:
+        self._target = target
         self._groups = kernels_by_group(target)
         self._cpu = group_of(target.architecture.cpu.name)
         self._copies: dict[Value, Value] = {}
@@ -67,6 +68,8 @@ class _Binder:
         for group in groups:
             if twins := accepting(self._groups.get(group, ()), node):
                 return twins
+        if not node.pin.core:  # the mapper has looked at the other nodes
+            refuse_what_has_no_kernel(Graph((), (node,), ()), self._target)
         raise InputError(f"{node.op.name} {node.label!r} is pinned to {node.pin.core!r}, which cannot compute it")
 
     def copy(self, value: Value, label: str, pin: Pin = UNPINNED) -> Value:

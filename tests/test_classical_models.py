@@ -1,9 +1,11 @@
 import numpy as np
 import onnx
 import pytest
-from classical_models import trained, without_zip_map
+from classical_models import DATA, trained, without_zip_map
 from onnx import helper, numpy_helper
 from onnx_graph import OnnxGraph
+from skl2onnx import to_onnx
+from sklearn import decomposition, ensemble, impute, linear_model, naive_bayes, pipeline, preprocessing
 from support import assert_close, needs_cpu, reference, run_c
 
 import alohac
@@ -281,3 +283,33 @@ def test_class_names_become_their_positions(tmp_path):
                 attribute.CopyFrom(helper.make_attribute("classlabels_strings", ["red", "white", "amber"]))
     (outputs,) = run_c(alohac.compile(named, shape={"X": samples.shape}), tmp_path, [[samples]])
     assert_close(outputs, expected)
+
+
+def test_class_names_in_a_tensor_become_their_positions():
+    x, y = DATA["wine"]()
+    estimator = naive_bayes.GaussianNB().fit(x := x.astype(np.float32), np.array(["red", "white", "amber"])[y])
+    labels, _ = interpret(load_source(to_onnx(estimator, x[:1]), Interface({"X": x.shape})).module, [x])
+    assert list(estimator.classes_[labels]) == list(estimator.predict(x))
+
+
+@pytest.mark.parametrize("first", [preprocessing.StandardScaler, decomposition.PCA])
+def test_calibration_rounds_nothing_that_a_tree_reads(first):
+    x, y = DATA["diabetes"]()
+    steps = pipeline.make_pipeline(first(), ensemble.RandomForestRegressor(3, random_state=0))
+    model = to_onnx(steps.fit(x := x.astype(np.float32), y), x[:1])
+    build = alohac.compile(model, calibrate={"X": x[:20]}, max_loss=10.0)
+    assert {step["precision"] for step in build.manifest["steps"]} == {"float32"}
+
+
+def test_nan_in_samples_is_a_missing_value_where_the_model_tests_for_it(cli, tmp_path):
+    x, y = DATA["diabetes"]()
+    x = np.where(np.arange(x.size).reshape(x.shape) % 7, x, np.nan).astype(np.float32)
+    steps = pipeline.make_pipeline(impute.SimpleImputer(), linear_model.Ridge()).fit(x, y)
+    onnx.save(to_onnx(steps, x[:1]), path := tmp_path / "m.onnx")
+    np.save(data := tmp_path / "x.npy", x[:9])
+    assert (
+        cli(path, "-o", tmp_path / "out")[0]
+        == cli("run", tmp_path / "out", "--data", data, "-o", tmp_path / "y.npz")[0]
+        == 0
+    )
+    np.testing.assert_allclose(np.load(tmp_path / "y.npz")["variable"].ravel(), steps.predict(x[:9]), rtol=1e-4)

@@ -74,7 +74,7 @@ def test_inspect_counts_macs_and_parameters(cli, tmp_path):
 
 def unsupported():
     g = OnnxGraph()
-    return g.model(g.Det(g.Mystery(g.input(2, 2), domain="acme"))).SerializeToString()
+    return g.model(g.RandomUniformLike(g.Mystery(g.input(2, 2), domain="acme"))).SerializeToString()
 
 
 def dynamic():
@@ -97,7 +97,7 @@ GOOD = small_cnn().SerializeToString()
         (b"", [], "m.onnx is empty"),
         (GOOD[:-900], [], "is not an ONNX model, or is cut short"),
         (b"hello, world\n", [], "is not an ONNX model"),
-        (unsupported(), [], r"(?s)unsupported operators.*acme\.Mystery.*Det"),
+        (unsupported(), [], r"(?s)unsupported operators.*acme\.Mystery.*RandomUniformLike"),
         (dynamic(), [], "dynamic shape batchx3xheight; fix it with --shape input=1x3xN"),
         (dynamic(), ["--shape", "input=1x4x2"], "the model declares batchx3xheight"),
         (dynamic(), ["--shape", "image=1x3x2"], "the inputs are 'input'"),

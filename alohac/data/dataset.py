@@ -24,6 +24,7 @@ class Input:
     type: TensorType
     format: Format | None = None  # into which real numbers are rounded, where the model itself takes floats
     is_state: bool = False  # then data may leave it out
+    takes_nan: bool = False  # as a missing value
 
     @classmethod
     def of(cls, port: Port) -> "Input":
@@ -66,7 +67,13 @@ def described_ports(manifest: Mapping[str, Any], side: str) -> list[Input]:
         dtype = np.dtype(port["dtype"])
         number_format = Format.whole(dtype, port["scale"], port["zero_point"]) if port.get("converted") else None
         ports.append(
-            Input(port["name"], TensorType(tuple(port["shape"]), dtype), number_format, port["name"] in states)
+            Input(
+                port["name"],
+                TensorType(tuple(port["shape"]), dtype),
+                number_format,
+                port["name"] in states,
+                manifest.get("takes_nan", False),
+            )
         )
     return ports
 
@@ -121,10 +128,9 @@ class Dataset:
             mean, std = (self._per_channel(port, values) for values in (self.description.mean, self.description.std))
             array = (array.astype(F32) / np.float32(self.description.divide) - mean) / std
         result = np.asarray(port.converted(array))
-        if any(values.dtype.kind == "f" and not np.isfinite(values).all() for values in map(widened, (array, result))):
-            raise InputError(
-                f"input {port.name!r} holds {'NaN' if np.isnan(widened(array)).any() else 'an infinite value'}"
-            )
+        for values in (values for values in map(widened, (array, result)) if values.dtype.kind == "f"):
+            if (faults := values[np.isinf(values) if port.takes_nan else ~np.isfinite(values)]).size:
+                raise InputError(f"input {port.name!r} holds {'NaN' if np.isnan(faults[0]) else 'an infinite value'}")
         return result
 
     def _per_channel(self, port: Input, values: list[float]) -> Array:

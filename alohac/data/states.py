@@ -15,7 +15,9 @@ from alohac.ir.types import Array
 def samples_for(graph: Graph, source: DataSource) -> Dataset:
     """With every input. Where the data has no states, they start at zero and follow from the frames."""
     states = {old.name for old, _ in graph.states}
-    inputs = [replace(Input.of(port), is_state=port.name in states) for port in graph.inputs]
+    inputs = [
+        replace(Input.of(port), is_state=port.name in states, takes_nan=graph.tests_for_nan) for port in graph.inputs
+    ]
     frames = load_data(source, inputs)
     if len(frames.inputs) == len(inputs):
         return frames

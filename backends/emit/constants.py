@@ -1,7 +1,6 @@
 """Constant tables: C arrays while they are small, parts of an embedded file when they are large, or a separate blob."""
 
 import hashlib
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -129,7 +128,7 @@ class ConstantPool:
 
 def _initialisers(data: Array) -> Iterator[str]:
     values = data.tolist()
-    if data.dtype == F32 and math.isfinite(data.sum(dtype=np.float64)):
+    if data.dtype == F32 and np.isfinite(data).all():
         texts = [f"{value:.8e}f" if value else "0" for value in values]  # nine digits pin a float down
     elif data.dtype.kind in "iu" and data.itemsize < 4:
         texts = list(map(str, values))

@@ -118,6 +118,7 @@ def make_manifest(program: Program, backend: Backend, costs: Estimate) -> Manife
         "emulated": bool(program.platform.emulator),
         "inputs": [_port(port, program) for port in graph.inputs],
         "outputs": [_port(port, program) for port in graph.outputs],
+        **({"takes_nan": True} if graph.tests_for_nan else {}),
         "arena_bytes": memories.pop(ARENA, 0),
         "arena_align": backend.alignment,
         "other_memory_bytes": memories,

@@ -98,11 +98,12 @@ def _parts(program: Program, costs: Estimate) -> list[dict[str, Any]]:
     steps, runs = program.steps, program.unit.module.scheduled.runs
     late = sum(run.node.pin.late for run in runs)
     borders = 0, overlap(costs.workload, costs.timeline)[0], len(steps) - late, len(steps)
-    return [
+    parts = [
         {"stage": stage, "steps": steps[first : min(first + _STEPS_PER_FUNCTION, end)]}
         for stage, (start, end) in zip(("start", "rest", "late"), pairwise(borders), strict=True)
         for first in range(start, end, _STEPS_PER_FUNCTION)
     ]
+    return parts or [{"stage": "rest", "steps": []}]
 
 
 def make_project(name: str, module: Module, backend: Backend) -> NewProject:

@@ -37,6 +37,8 @@ def _power_of_two(mode: str, saturate: bool) -> Expr:
 def _cast(node: OnnxNode, b: Builder) -> Value:
     dtype = numpy_dtype(node.get("to")) if node.op_type == "Cast" else node.stored(1).dtype
     saturate = bool(node.get("saturate", 1))
+    if dtype == node.stored(0).dtype:
+        return node.stored(0)
     if dtype == E8M0:
         return b.map(_power_of_two(node.get("round_mode", "up"), saturate), converted(b, node[0], computed_as(dtype)))
     return converted(b, node[0], dtype, saturate)

@@ -159,7 +159,8 @@ def _repeat(b: Context, trips: Value, carried: Sequence[Item], one_round: Round)
     except IRError as error:
         if not trips.is_constant:
             raise NotKnownError(f"{error}, and the number of rounds is computed at run time", trips) from None
-        if (results := _unrolled(b, trips, carried, one_round, _FOR_EVER)) is None:
+        is_endless = MAX_STEPS < trips.array < _FOR_EVER
+        if is_endless or (results := _unrolled(b, trips, carried, one_round, _FOR_EVER)) is None:
             raise
         return results
 

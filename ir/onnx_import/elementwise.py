@@ -11,8 +11,9 @@ from alohac.ir.expr import SOFTPLUS, Expr, Literal, X, Y, Z, call, cast, clamp
 from alohac.ir.functions import LIBRARY_FUNCTIONS
 from alohac.ir.graph import Value, constant
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers
+from alohac.ir.onnx_import.typed import float_map
 from alohac.ir.ops import Broadcast
-from alohac.ir.types import BOOL, F32, F64, DType
+from alohac.ir.types import BOOL, F32, F64
 
 Attributes: TypeAlias = dict[str, Any]
 
@@ -63,17 +64,14 @@ _PLAIN: dict[str, Expr] = {
 }
 
 
-def _retyped(expr: Expr, dtype: DType) -> Expr:
-    """`expr` with its literals in `dtype`."""
-    return expr.map_terms(lambda term: Literal(term.value, dtype) if isinstance(term, Literal) else term)
-
-
 @lowers(*ACTIVATIONS.keys() - {"Affine", "ScaledTanh"})
 def _activation(node: OnnxNode, b: Builder) -> Value:
-    return b.map(_retyped(ACTIVATIONS[node.op_type](node.attributes), node[0].dtype), node[0])
+    if node.op_type == "Relu":  # which also takes integers
+        return b.map(call("max", X, Literal(0, node[0].dtype)), node[0])
+    return float_map(b, ACTIVATIONS[node.op_type](node.attributes), node[0])
 
 
-@lowers(*_PLAIN)
+@lowers(*_PLAIN.keys() - {"Log"})
 def _plain(node: OnnxNode, b: Builder) -> Value:
     return b.map(_PLAIN[node.op_type], *node.present)
 

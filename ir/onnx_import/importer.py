@@ -12,6 +12,7 @@ from alohac.ir.errors import InputError, IRError, require
 from alohac.ir.expr import X, cast
 from alohac.ir.graph import MAX_DEPTH, Graph, Port, Value, constant
 from alohac.ir.interface import Interface, UnfixedInputError
+from alohac.ir.onnx_import.class_names import class_positions
 from alohac.ir.onnx_import.context import OVER_LENGTHS, STRUCTURAL, Context
 from alohac.ir.onnx_import.definitions import (
     MAX_NODES,
@@ -51,7 +52,7 @@ def import_model(model: onnx.ModelProto, interface: Interface) -> Graph:
         p.name: p.value if p.value.type.size else constant(np.empty(p.value.shape, p.value.dtype)) for p in inputs
     }
     try:
-        items = importer.run(graph.node, results, arguments, graph.initializer)
+        items = importer.run(graph.node, results, arguments | class_positions(graph), graph.initializer)
     except NotKnownError as error:
         sources = without_dead_nodes(Graph((), tuple(importer.nodes), (Port("", error.value),))).readers()
         names = [port.name for port in inputs if port.value in sources]

@@ -50,7 +50,9 @@ def _has_only_text(model: onnx.ModelProto) -> bool:
     """Protobuf gives bytes for a string that is not UTF-8."""
     nodes = itertools.chain(model.graph.node, *(function.node for function in model.functions))
     ports = [info.name for info in (*model.graph.input, *model.graph.output)]
-    return all(isinstance(name, str) for name in (*_names(nodes), *ports, *(entry.domain for entry in model.opset_import)))
+    return all(
+        isinstance(name, str) for name in (*_names(nodes), *ports, *(entry.domain for entry in model.opset_import))
+    )
 
 
 def serialized(model: onnx.ModelProto) -> bytes:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from alohac.ir.graph import Value, constant
 from alohac.ir.onnx_import.casts import converted
 from alohac.ir.onnx_import.lowering import OnnxNode, lowers, normalized_axis
 from alohac.ir.onnx_import.typed import as_float, float_map
-from alohac.ir.ops import Reduce, Softmax
+from alohac.ir.op import Op
+from alohac.ir.ops import Map, Reduce, Softmax
 from alohac.ir.ops.reduce import ReduceKind
+from alohac.ir.rewrite import made_by
 from alohac.ir.types import BOOL, F64, U8, DType, Ints, ends_of
 
 # What is reduced, how, and what follows.
@@ -103,14 +106,33 @@ def softmax(b: Builder, x: Value) -> Value:
     return b.map(call("exp", X), _log_softmax(b, x, (x.type.rank - 1,)))
 
 
-def _log_softmax(b: Builder, x: Value, axes: Ints) -> Value:
-    """The largest elements are counted apart from the sum of the rest, so a probability near 1 keeps its digits."""
-    shifted = b.map(X - Y, x, reduce_axes(b, "max", x, axes))
+def _log_of_total(b: Builder, shifted: Value, axes: Ints) -> Value:
+    """log(sum(exp(shifted))), where the largest is 0. Those count apart, so a probability near 1 keeps its digits."""
     rest, ties = (
         reduce_axes(b, "sum", float_map(b, call("if_less", X, 0.0, *terms), shifted), axes)
         for terms in ((call("exp", X), 0.0), (0.0, X + 1.0))
     )
-    return b.map(X - Y, shifted, float_map(b, call("log1p", X + (Y - 1.0)), rest, ties))
+    return float_map(b, call("log1p", X + (Y - 1.0)), rest, ties)
+
+
+def _log_softmax(b: Builder, x: Value, axes: Ints) -> Value:
+    shifted = b.map(X - Y, x, reduce_axes(b, "max", x, axes))
+    return b.map(X - Y, shifted, _log_of_total(b, shifted, axes))
+
+
+def _operands(y: Value, op: Op) -> Sequence[Value]:
+    return y.producer.inputs if y.producer and y.producer.op == op else ()
+
+
+@lowers("Log")
+def _log(node: OnnxNode, b: Builder) -> Value:
+    """A log-softmax that is written out gets the same accuracy."""
+    if (found := made_by(node[0], Reduce)) and found[1].kind == "sum":
+        for shifted in _operands(found[0].inputs[0], Map(call("exp", X))):
+            terms = _operands(shifted, Map(X - Y))
+            if terms and _operands(terms[1], Reduce("max", found[1].axes)) == terms[:1]:
+                return _log_of_total(b, shifted, found[1].axes)
+    return b.map(call("log", X), node[0])
 
 
 @lowers("Softmax", "LogSoftmax")

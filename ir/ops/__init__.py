@@ -6,6 +6,7 @@ from alohac.ir.ops.elementwise import Map
 from alohac.ir.ops.engine_conv import EngineConv
 from alohac.ir.ops.fixed_conv import FixedConv
 from alohac.ir.ops.fixed_recurrent import FixedRecurrent
+from alohac.ir.ops.forest import Forest
 from alohac.ir.ops.gather import Gather
 from alohac.ir.ops.linear import Conv, Dense, Linear
 from alohac.ir.ops.loop import Loop
@@ -15,12 +16,15 @@ from alohac.ir.ops.pool import Pool
 from alohac.ir.ops.quantization import Dequantize, Quantize, Weights
 from alohac.ir.ops.recurrent import Recurrent
 from alohac.ir.ops.reduce import Reduce
+from alohac.ir.ops.regions import RegionPool
+from alohac.ir.ops.rowwise import Rowwise
 from alohac.ir.ops.scatter import Scatter
 from alohac.ir.ops.selection import NonZero, Suppress
 from alohac.ir.ops.shift_conv import ShiftConv
 from alohac.ir.ops.shift_recurrent import ShiftRecurrent
 from alohac.ir.ops.softmax import Softmax
 from alohac.ir.ops.sort import Sort
+from alohac.ir.ops.strided import Strided, StridedMatMul
 
 __all__ = [
     "BlockedConv",
@@ -33,6 +37,7 @@ __all__ = [
     "EngineConv",
     "FixedConv",
     "FixedRecurrent",
+    "Forest",
     "Gather",
     "Linear",
     "Loop",
@@ -45,13 +50,17 @@ __all__ = [
     "Quantize",
     "Recurrent",
     "Reduce",
+    "RegionPool",
     "Reshape",
+    "Rowwise",
     "Scatter",
     "ShiftConv",
     "ShiftRecurrent",
     "Slice",
     "Softmax",
     "Sort",
+    "Strided",
+    "StridedMatMul",
     "Suppress",
     "Transpose",
     "Weights",

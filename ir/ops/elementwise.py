@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from alohac.ir.errors import IRError, require
-from alohac.ir.expr import Expr
+from alohac.ir.expr import Call, Expr
 from alohac.ir.op import Op, Types, is_image
 from alohac.ir.types import Array, Ints, TensorType
 
@@ -36,6 +36,11 @@ class Map(Op):
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
         result, shape = self.expr.evaluate(operands), broadcast_shape([x.shape for x in operands])
         return [result if result.shape == shape else np.broadcast_to(result, shape)]
+
+    @property
+    def tests_for_nan(self) -> bool:
+        calls = (term for term in self.expr.walk() if isinstance(term, Call))
+        return any(term.function == "equal" and len(set(term.arguments)) == 1 for term in calls)
 
     def before_transpose(self, perm: Ints, operands: Types) -> Op:
         return self

@@ -31,6 +31,10 @@ class Forest(Op):
     targets: int
     kind: ForestKind = "sum"
 
+    @property
+    def tests_for_nan(self) -> bool:
+        return True
+
     def infer(self, operands: Types) -> Types:
         x, roots, columns, features, thresholds, children, leaves = exactly(7, operands)
         require(x.rank == 2 and x.dtype.kind == "f", f"takes a matrix of floats, not {x}")
