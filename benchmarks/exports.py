@@ -27,7 +27,7 @@ def compare(path, target, seconds):
     """Prints a row, and returns how many times faster alohac is."""
     shapes, samples = json.loads(path.with_suffix(".json").read_text()), np.load(path.with_suffix(".npz"))
     inputs, start = [samples[name][:1] for name in shapes], time.perf_counter()
-    ours = peers.ours(path, inputs, target=target, shape=shapes)
+    ours = peers.ours(path, inputs, reloads=True, target=target, shape=shapes)
     build_seconds, theirs = time.perf_counter() - start, peers.onnxruntime(path, inputs)
     if not (error := worst_error(ours.outputs(), theirs.outputs())) <= ERROR_LIMIT:
         sys.exit(f"{path.stem}: outputs differ from onnxruntime's by {error:.1e} of their range")
