@@ -58,11 +58,15 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
                 return fused.output
         return None
 
+    graph = rewrite(graph, partial(read_through_views, target), partial(conv_by_planes, target), pool_by_planes)
     # Layers go first, so that each keeps the map that narrows its sums.
-    layers = partial(read_through_views, target), partial(conv_by_planes, target), pool_by_planes
-    graph = rewrite(rewrite(graph, *layers), merge_reshapes, _map_before_reshape)
-    graph = rewrite(fuse_maps(rewrite(graph, into_layer)), into_layer, write_transposed)
+    graph = fuse_maps(rewrite(_maps_before_reshapes(graph), into_layer))
+    graph = rewrite(_maps_before_reshapes(graph), into_layer, write_transposed)
     return fuse_rows(rewrite(graph, partial(merge_copies, target)), target)
+
+
+def _maps_before_reshapes(graph: Graph) -> Graph:
+    return rewrite(graph, merge_reshapes, _map_before_reshape)
 
 
 def _map_before_reshape(node: Node, b: Rewriter) -> Value | None:

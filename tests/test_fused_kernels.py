@@ -30,12 +30,15 @@ def normalisations(g):
     x = g.input(5, 21)
     yield g.Mul(g.Mul(x, g.Reciprocal(g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), axes=[1]), 1e-6)))), g.input(5, 1))
     yield g.LayerNormalization(g.LayerNormalization(g.input(2, 19), g.normal(19)), g.normal(19), g.normal(19))
-    yield g.LogSoftmax(g.input(3, 5))
+    x = g.input(3, 5)
+    shifted = g.Sub(x, g.ReduceMax(x, axes=[1]))
+    yield g.Sub(shifted, g.Log(g.ReduceSum(g.Exp(shifted), [1])))
 
 
 def products(g):
     a, b = g.input(2, 1, 5, 6), g.input(3, 6, 7)
     yield g.Mul(g.MatMul(a, b), g.input(5, 1))
+    yield g.Add(g.MatMul(g.input(3, 1, 70), g.Transpose(g.input(3, 4, 70), perm=[0, 2, 1])), g.input(4))
     yield g.MatMul(g.Transpose(b, perm=[0, 2, 1]), g.Slice(b, [-1], [-8], [2], [-2]))
     yield g.MatMul(g.Reshape(g.Transpose(a, perm=[0, 1, 3, 2]), [10, 6]), g.Expand(g.input(6, 1), [6, 5]))
     yield g.Transpose(g.MatMul(g.input(3, 2, 1, dtype=np.int32), g.input(1, 19, dtype=np.int32)), perm=[1, 0, 2])

@@ -6,6 +6,7 @@ from alohac.backends.kernel import FunctionKernel
 from alohac.backends.kernels import forest, indexing
 from alohac.backends.kernels.conv import ConvKernel
 from alohac.backends.kernels.depthwise import DepthwiseKernel, PoolKernel
+from alohac.backends.kernels.dots import DotsKernel
 from alohac.backends.kernels.elementwise import MapKernel
 from alohac.backends.kernels.isa import SCALAR, GeneratedKernel, InstructionSet, PricedKernel
 from alohac.backends.kernels.matmul import MatMulKernel
@@ -37,6 +38,7 @@ def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[FunctionKernel[A
         ConvKernel,
         PackingDepthwiseKernel,
         PackingConvKernel,
+        DotsKernel,
         MatMulKernel,
         PoolKernel,
         SoftmaxKernel,

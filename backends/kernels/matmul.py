@@ -1,6 +1,7 @@
 """The product of two computed matrices."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from alohac.backends.emit.code import ZERO, Index
@@ -12,12 +13,13 @@ from alohac.backends.kernels.isa import GeneratedKernel
 from alohac.backends.kernels.loops import blocks_of, collapsed, nest, vector_counts
 from alohac.backends.kernels.matrix import Matrix, Sum, multiply_block, product_work
 from alohac.backends.kernels.products import Products
-from alohac.backends.kernels.tiling import NEAR_BYTES, matrix_tile
+from alohac.backends.kernels.tiling import NEAR_BYTES, even_width, matrix_tile
 from alohac.ir.graph import Node
 from alohac.ir.ops.movement import Copy, inverse, permuted
 from alohac.ir.ops.strided import StridedMatMul
-from alohac.ir.types import broadcast_strides, dense_strides
+from alohac.ir.types import broadcast_strides, ceil_div, dense_strides, round_up
 
+_LEAST_BAND = 128  # rows, so that packing the right factor again for each band costs little
 _LEAST_REUSE = 8  # tiles that read a block of the right factor, from which on it pays to put its rows side by side
 
 
@@ -44,6 +46,14 @@ class MatMulKernel(GeneratedKernel[StridedMatMul]):
         is_needed = across != 1 and columns > 1 and self.isa.lanes > 1
         return Copy(1, (depth, width), (down, across), (width, 1)) if is_needed or pays else None
 
+    def _band_rows(self, node: Node) -> int:
+        """Each block of columns goes through so many rows, whose inputs and results should stay in the cache."""
+        (rows, depth, columns), (_, tile_rows, vectors) = self.op(node).sizes[-3:], self._plan(node)
+        fitting = self.cache_bytes // 2 // (4 * (depth + columns))
+        if not self.isa.has_large_caches or columns <= vectors * self.isa.lanes:
+            return rows
+        return round_up(even_width(rows, max(fitting, _LEAST_BAND)), tile_rows)
+
     def scratch_bytes(self, node: Node, rows: range) -> int:
         packing = self._packing(node, min(self._plan(node)[2] * self.isa.lanes, self.op(node).sizes[-1]))
         return math.prod(packing.shape) * node.inputs[1].dtype.itemsize if packing else 0
@@ -53,7 +63,10 @@ class MatMulKernel(GeneratedKernel[StridedMatMul]):
         work, dtypes = product_work(products, op.sizes[-3:], (rows, vectors)), tuple(x.dtype for x in node.inputs[1:])
         for blocks in blocks_of(op.sizes[-1], vectors * lanes):
             if packing := self._packing(node, blocks.width):
-                work.add(len(blocks.starts), copy_work(packing, dtypes[0], self.isa))
+                work.add(
+                    len(blocks.starts) * ceil_div(op.sizes[-3], self._band_rows(node)),
+                    copy_work(packing, dtypes[0], self.isa),
+                )
         for count, partial in vector_counts(op.sizes[-1], lanes):
             work.add(op.sizes[-3] * count, formula_work(op.then, dtypes, lanes))
             work.store(op.sizes[-3] * count, node.output.dtype, partial)
@@ -63,30 +76,44 @@ class MatMulKernel(GeneratedKernel[StridedMatMul]):
 
     def write(self, f: Function) -> str:
         node, op, (products, tile_rows, vectors) = f.node, self.op(f.node), self._plan(f.node)
-        (*batch, rows, depth, columns), products = op.sizes, products.writing_to(f.unit)
-        pointers = [f.reads("a", node.inputs[0], op.left_start), f.reads("b", node.inputs[1], op.right_start)]
-        pointers += [f.reads(f"extra{number}", extra) for number, extra in enumerate(node.inputs[2:], 1)]
-        pointers.append(f.writes("y", node.output))
-        strides = [op.left_strides, op.right_strides]
-        strides += [broadcast_strides(extra.shape, op.product_shape) for extra in node.inputs[2:]]
-        strides.append(permuted(dense_strides(node.output.shape), inverse(op.order)))
-        with nest(f, collapsed(tuple(batch), [own[:-2] for own in strides]), len(strides)) as starts:
-            left, right, *rest = map(Matrix, pointers, *zip(*(own[-2:] for own in strides), strict=True), starts)
-            for blocks in blocks_of(columns, vectors * products.lanes):
-                with f.shared_loop("column", blocks.starts) as column:
-                    block = Matrix("b", right.row_stride, right.column_stride, right.at(ZERO, column))
-                    if packing := self._packing(node, blocks.width):
-                        packed = f.scratch("packed", products.weights)
-                        write_copy(f, self.isa, products.weights, packing, ("b", block.start), (packed, ZERO))
-                        block = Matrix(packed, blocks.width)
-                    for total in multiply_block(
-                        f, products, left, block, blocks_of(rows, tile_rows), depth, blocks.width
-                    ):
-                        _finish(f, products.dialect, op, total, column, rest)
+        (rows, depth, columns), products = op.sizes[-3:], products.writing_to(f.unit)
+        for left, right, *rest in each_product(f, op):
+            for bands in blocks_of(rows, self._band_rows(node)):
+                with f.loop("band", bands.starts, scoped=False) as band:
+                    first, *others = (matrix.part(band, ZERO) for matrix in (left, *rest))
+                    self._write_band(f, products, bands.width, first, right, others)
         return f"sums of {depth}, in tiles of {tile_rows} rows by {min(columns, vectors * products.lanes)} columns"
 
+    def _write_band(
+        self, f: Function, products: Products, rows: int, left: Matrix, right: Matrix, rest: list[Matrix]
+    ) -> None:
+        op, (_, tile_rows, vectors) = self.op(f.node), self._plan(f.node)
+        (depth, columns), tiles = op.sizes[-2:], blocks_of(rows, tile_rows)
+        for blocks in blocks_of(columns, vectors * products.lanes):
+            with f.shared_loop("column", blocks.starts) as column:
+                block = right.part(ZERO, column)
+                if packing := self._packing(f.node, blocks.width):
+                    packed = f.scratch("packed", products.weights)
+                    write_copy(f, self.isa, products.weights, packing, (block.pointer, block.start), (packed, ZERO))
+                    block = Matrix(packed, blocks.width)
+                for total in multiply_block(f, products, left, block, tiles, depth, blocks.width):
+                    finish(f, products.dialect, op, total, column, rest)
 
-def _finish(f: Function, vectors: Dialect, op: StridedMatMul, total: Sum, column: Index, rest: list[Matrix]) -> None:
+
+def each_product(f: Function, op: StridedMatMul) -> Iterator[list[Matrix]]:
+    """Yields, inside the loops over the leading axes, the factors, the extras and the result."""
+    (left, right, *extras), result = f.node.inputs, f.node.output
+    pointers = [f.reads("a", left, op.left_start), f.reads("b", right, op.right_start)]
+    pointers += [*(f.reads(f"extra{number}", extra) for number, extra in enumerate(extras, 1)), f.writes("y", result)]
+    strides = [op.left_strides, op.right_strides, *(broadcast_strides(x.shape, op.product_shape) for x in extras)]
+    strides.append(permuted(dense_strides(result.shape), inverse(op.order)))
+    with nest(f, collapsed(op.sizes[:-3], [own[:-2] for own in strides]), len(strides), "batch") as starts:
+        yield [
+            Matrix(name, own[-2], own[-1], start) for name, own, start in zip(pointers, strides, starts, strict=True)
+        ]
+
+
+def finish(f: Function, vectors: Dialect, op: StridedMatMul, total: Sum, column: Index, rest: list[Matrix]) -> None:
     """`rest` are the extras and the result."""
     (*extras, y), dtypes, column = rest, [value.dtype for value in f.node.inputs[1:]], column + total.column
     operands = [

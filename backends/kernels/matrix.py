@@ -1,7 +1,7 @@
 """A register tile of a matrix product, which layers, attention and recurrent layers share."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from alohac.backends.emit.code import ZERO, Code, Index
 from alohac.backends.emit.unit import Function
@@ -23,6 +23,9 @@ class Matrix:
 
     def at(self, row: Index, column: Index) -> Index:
         return self.start + row * self.row_stride + column * self.column_stride
+
+    def part(self, row: Index, column: Index) -> "Matrix":
+        return replace(self, start=self.at(row, column))
 
 
 def product_step(f: Code, products: Products, inputs: dict[int, str], weights: Sequence[str]) -> None:

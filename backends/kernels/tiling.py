@@ -8,6 +8,7 @@ from alohac.backends.kernels.products import Products
 from alohac.ir.types import F32, ceil_div, round_up
 
 NEAR_BYTES = 24 * 1024  # of weights that stay in the first cache from one use to the next
+_WAY_BYTES, _WAYS = 4096, 8  # of the first cache: rows that far apart share a set, and the weights need it too
 _FAR_BYTES_PER_CYCLE = 24  # from the second cache
 _LOOP_CYCLES = 0.3  # that a round of the inner loop adds, beside the other work
 _LOOP_INSTRUCTIONS = 4
@@ -62,9 +63,10 @@ def matrix_tile(isa: InstructionSet, products: Products, width: int, channels: i
     """Pixels and vectors of the tile that takes a row of `width` pixels through `steps` products soonest."""
     needed, least = ceil_div(channels, products.lanes), products.channel_unit // products.lanes
 
+    collides = isa.has_large_caches and products.x == F32 and not steps * F32.itemsize % _WAY_BYTES
     tiles = [
         (pixels, vectors)
-        for pixels in range(1, min(width, isa.largest_tile[0]) + 1)
+        for pixels in range(1, min(width, _WAYS - 1 if collides else width, isa.largest_tile[0]) + 1)
         for vectors in range(least, min(round_up(needed, least), isa.largest_tile[1]) + 1, least)
         if _fits(isa, products, pixels, vectors)
     ]

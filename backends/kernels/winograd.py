@@ -19,7 +19,7 @@ from alohac.backends.kernels.loops import Blocks, blocks_of, each_vector
 from alohac.backends.kernels.matrix import Matrix, multiply_block, product_work
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.sweep import Geometry
-from alohac.backends.kernels.tiling import matrix_cycles, matrix_tile
+from alohac.backends.kernels.tiling import even_width, matrix_cycles, matrix_tile
 from alohac.ir.graph import Node
 from alohac.ir.ops import Conv
 from alohac.ir.ops.window import Axis
@@ -29,7 +29,7 @@ _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}  # by the side of a 
 _TRANSFORM_CYCLES = {2: 35, 4: 120}  # for one vector of a tile's inputs, or of its results
 _MEMORY_BYTES_PER_CYCLE = 12  # for weights that no cache of the core holds
 _LEAST_GAIN = 1.2  # that is worth larger weights and scratch
-_LEAST_BATCH, _MOST_BATCH = 12, 64  # tiles
+_BATCHES = 14, 16, 24, 28, 32, 48, 64  # the most tiles that are transformed together
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def _best_plan(isa: InstructionSet, geometry: Geometry, cache_bytes: int) -> _Pl
     plans = []
     for side in _POINTS:
         tiles = _Plan(isa, geometry, side, 1).tiles
-        batches = range(min(tiles, _LEAST_BATCH), min(tiles, _MOST_BATCH) + 1)
+        batches = sorted({even_width(tiles, most) for most in _BATCHES})
         plans += [_Plan(isa, geometry, side, batch) for batch in batches]
     # A batch must be clearly faster to deserve more of the cache.
     best = min(plans, key=lambda plan: plan.cycles(cache_bytes) * (1 + plan.scratch_bytes / cache_bytes / 4))
