@@ -103,7 +103,8 @@ class Annotator:
             if value.producer and isinstance(value.producer.op, Softmax):
                 chosen = probability_format(used, power_of_two)
             else:
-                chosen = least_error_format(self._histogram(value), used, self._scheme, _is_signed(value))
+                clips = value not in self.placement.unclipped
+                chosen = least_error_format(self._histogram(value), used, self._scheme, _is_signed(value), clips)
             self._formats[value, bits] = chosen
         return self._formats[value, bits]
 

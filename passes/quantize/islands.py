@@ -50,6 +50,12 @@ def _stretches(graph: Graph, layers: Container[Node]) -> list[list[Node]]:
     return stretches
 
 
+def normalised(graph: Graph, layers: Container[Node]) -> set[Value]:
+    """The tensors around normalisations. Their rare peaks steer attention, so clipping them costs more than it seems."""
+    stretches = (stretch for stretch in _stretches(graph, layers) if any(map(_sums_squares, stretch)))
+    return {node.output for stretch in stretches for node in stretch}
+
+
 def float_islands(graph: Graph, layers: Container[Node]) -> set[Node]:
     """Whole stretches, since each change between floats and integers costs time and precision."""
     stretches, islands = _stretches(graph, layers), set[Node]()

@@ -14,7 +14,7 @@ from alohac.ir.types import F32
 from alohac.passes.quantize.cells import fixed_operator
 from alohac.passes.quantize.choices import Choices
 from alohac.passes.quantize.fixed_point import is_arithmetic, peel_clamps
-from alohac.passes.quantize.islands import float_islands
+from alohac.passes.quantize.islands import float_islands, normalised
 from alohac.passes.quantize.marks import selection_chain, selects
 
 
@@ -69,6 +69,7 @@ class Placement:
             if node in layers or isinstance(node.op, MatMul) or not self.before_layers.isdisjoint(node.outputs):
                 self.before_layers.update(node.inputs)
         self.islands = float_islands(graph, layers) if layers else set()
+        self.unclipped = normalised(graph, layers)
         candidates = self._choose_nodes(graph, layers, quantized_io)
         self.integer_nodes = dict.fromkeys(node for node in candidates if node not in self.islands)
         ends = {self.source(port.value) for port in graph.inputs + graph.outputs} - self.choices.exact

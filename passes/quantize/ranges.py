@@ -55,8 +55,8 @@ def probability_format(bits: int, power_of_two: bool) -> Format:
     return Format.whole(I8, 1 / 256, -128) if bits == 8 and not power_of_two else symmetric(1, bits, True)
 
 
-def least_error_format(histogram: Histogram, bits: int, scheme: Scheme, signed: bool) -> Format:
-    """Without `signed`, a symmetric format leaves out the negative numbers."""
+def least_error_format(histogram: Histogram, bits: int, scheme: Scheme, signed: bool, clips: bool) -> Format:
+    """Without `signed`, a symmetric format leaves out the negative numbers. Without `clips`, it covers all."""
     low, high = histogram.low, histogram.high
     if low == high:
         high = 1.0  # nothing is known of a tensor that was always zero
@@ -72,4 +72,4 @@ def least_error_format(histogram: Histogram, bits: int, scheme: Scheme, signed: 
     else:
         lows, highs = (np.unique(end * _CLIPPINGS)[:: 1 if end < 0 else -1] for end in (low, high))
         candidates = [_affine(float(a), float(b)) for a in lows for b in highs]
-    return candidates[int(np.argmin(_error(histogram, candidates)))]
+    return candidates[int(np.argmin(_error(histogram, candidates))) if clips else 0]

@@ -16,7 +16,7 @@ from alohac.ir.rewrite import Rewriter, rewrite
 from alohac.ir.types import F32, Array
 from alohac.passes.quantize.placement import Placement
 
-_STRENGTH = 0.6  # the share of the unevenness that the weights take over
+_STRENGTH = 0.5  # the share of the unevenness that the weights take over
 
 
 def _channel_summaries(graph: Graph, values: Iterable[Value], samples: Iterable[Sequence[Array]]) -> dict[Value, Array]:
