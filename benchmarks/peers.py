@@ -21,18 +21,19 @@ class Contender:
 def ours(path, inputs, reloads=False, **options):
     """A run overwrites its inputs. If its time depends on them, `reloads` copies them in again, on the clock."""
     build = alohac.compile(path, **options)
+    native = build.native
     ports = [port for port in build.manifest["outputs"] if "counts" not in port]
 
     def reload_and_run():
-        for view, array in zip(build.native.inputs, inputs, strict=True):
+        for view, array in zip(native.inputs, inputs, strict=True):
             view[...] = array
-        build.native.run()
+        native.run()
 
     def outputs():
-        pairs = zip(build.native.infer(inputs, {}), ports, strict=True)
+        pairs = zip(native.infer(inputs, {}), ports, strict=True)
         return [(y.astype(np.float32) - port.get("zero_point", 0)) * port.get("scale", 1) for y, port in pairs]
 
-    return Contender(reload_and_run if reloads else build.native.run, outputs)
+    return Contender(reload_and_run if reloads else native.run, outputs)
 
 
 def onnxruntime(path, inputs):

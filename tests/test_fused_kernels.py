@@ -32,7 +32,7 @@ def normalisations(g):
     yield g.LayerNormalization(g.LayerNormalization(g.input(2, 19), g.normal(19)), g.normal(19), g.normal(19))
     x = g.input(3, 5)
     shifted = g.Sub(x, g.ReduceMax(x, axes=[1]))
-    yield g.Sub(shifted, g.Log(g.ReduceSum(g.Exp(shifted), [1])))
+    yield g.Div(shifted, g.ReduceSum(g.Exp(shifted), [1]))
 
 
 def products(g):
