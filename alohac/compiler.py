@@ -26,6 +26,7 @@ def compile(
     max_loss: float | None = None,
     io: str | None = None,
     optimize: str | None = None,
+    threads: int | None = None,
     ram_limit: int | str | None = None,
     flash_limit: int | str | None = None,
     weights_blob: bool = False,

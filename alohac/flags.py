@@ -32,6 +32,7 @@ Io = Annotated[
     str | None, typer.Option(metavar="model|quantized", help="The model's own input and output types, or integers.")
 ]
 Optimize = Annotated[str | None, typer.Option(metavar="speed|ram|flash", help="[default: speed]")]
+Threads = Annotated[int | None, typer.Option(metavar="N", help="Share large steps among threads, by OpenMP.")]
 RamLimit = Annotated[str | None, typer.Option(metavar="SIZE", help="The fastest arena within, say, 32K.")]
 FlashLimit = Annotated[str | None, typer.Option(metavar="SIZE", help="The fastest code and constants within it.")]
 WeightsBlob = Annotated[bool, typer.Option("--weights-blob", help="Keep the weights in a file, given at run time.")]

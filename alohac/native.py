@@ -12,14 +12,23 @@ import numpy.typing as npt
 
 from alohac import toolchain
 from alohac.backends.emit.project import Project
-from alohac.data.dataset import described_ports
+from alohac.data.dataset import Input, described_ports
 from alohac.ir.errors import ConstraintError, InputError
 from alohac.ir.types import Array, trimmed
+
+_FAILURE = "the model returned an error: a loop needs more than --max-rounds, or a job failed"
 
 
 def _aligned(nbytes: int, alignment: int) -> Array:
     storage = np.zeros(nbytes + alignment, np.uint8)
     return storage[-storage.ctypes.data % alignment :][:nbytes]
+
+
+def _converted(port: Input, given: npt.ArrayLike) -> Array:
+    array, shape = np.asarray(given), port.type.shape
+    if array.shape != shape and (1, *array.shape) != shape:
+        raise InputError(f"input {port.name!r} has the shape {list(shape)}, not {list(array.shape)}")
+    return port.converted(array)
 
 
 class LoadedModel:
@@ -41,8 +50,9 @@ class LoadedModel:
         inputs = list(zip(described_ports(manifest, "inputs"), self.inputs, strict=True))
         outputs = list(zip(manifest["outputs"], self.outputs, strict=True))
         self.states = {port.name: view for port, view in inputs if port.is_state}
-        self._given = [(port, view) for port, view in inputs if not port.is_state]
-        self._names = [port.name for port, _ in self._given]
+        given = [(port, view) for port, view in inputs if not port.is_state]
+        self._given = [(number, port, view, view.dtype, view.shape) for number, (port, view) in enumerate(given)]
+        self._names = [port.name for port, _ in given]
         counts = {port["counts"]: (port["axis"], view) for port, view in outputs if "counts" in port}
         self._results = [
             (view, counts.get(port["name"])) for port, view in outputs if not port.keys() & {"counts", "updates"}
@@ -60,7 +70,7 @@ class LoadedModel:
 
     def run(self) -> None:
         if self._run():
-            raise ConstraintError("the model returned an error: a loop needs more than --max-rounds, or a job failed")
+            raise ConstraintError(_FAILURE)
 
     def infer(self, inputs: Sequence[npt.ArrayLike], named: Mapping[str, npt.ArrayLike]) -> tuple[Array, ...]:
         """Copies in, runs, and copies out. Safe to call from several threads."""
@@ -68,14 +78,18 @@ class LoadedModel:
             if len(inputs) > len(self._names) or named.keys() != set(self._names[len(inputs) :]):
                 raise InputError(f"the model takes {len(self._names)} input(s): {', '.join(map(repr, self._names))}")
             inputs = [*inputs, *(named[name] for name in self._names[len(inputs) :])]
+        # Plain loops and no calls, since each would add a tenth to the time of a small model.
         with self._lock:
-            for (port, view), given in zip(self._given, inputs, strict=True):
-                array = np.asarray(given)
-                if array.shape != view.shape and (1, *array.shape) != view.shape:
-                    raise InputError(f"input {port.name!r} has the shape {list(view.shape)}, not {list(array.shape)}")
-                view[...] = port.converted(array)
-            self.run()
-            return tuple([(trimmed(view, *count) if count else view).copy() for view, count in self._results])
+            for number, port, view, dtype, shape in self._given:
+                given = inputs[number]
+                is_alike = type(given) is np.ndarray and given.dtype is dtype and given.shape == shape
+                view[...] = given if is_alike else _converted(port, given)
+            if self._run():
+                raise ConstraintError(_FAILURE)
+            outputs: tuple[Array, ...] = ()
+            for view, count in self._results:
+                outputs += (trimmed(view, *count).copy() if count else view.copy(),)
+            return outputs
 
     def reset(self) -> None:
         with self._lock:

@@ -17,6 +17,7 @@ from alohac.passes.pipeline import EARLY_STAGES
 from alohac.passes.quantize.scheme import SCHEMES
 
 DEFAULTS = {"target": "c", "name": "model", "io": "model"}
+MAX_THREADS = 256
 
 
 def _one_of(flag: str, value: str, choices: Collection[str]) -> str:
@@ -31,6 +32,12 @@ def _size(flag: str, size: int | str) -> int:
     if not match:
         raise InputError(f"--{flag} takes a size such as 32768, 32K or 1M, not {size!r}")
     return int(match[1]) << {None: 0, "k": 10, "m": 20}[match[2]]
+
+
+def _thread_count(threads: int | str) -> int:
+    if not (str(threads).isdecimal() and 1 <= int(threads) <= MAX_THREADS):
+        raise InputError(f"--threads takes from 1 to {MAX_THREADS}, not {threads}")
+    return int(threads)
 
 
 def architecture_path(arch: str | Path, target: str | None) -> Path:
@@ -51,6 +58,7 @@ def given_options(
     precision: str | None = None,
     io: str | None = None,
     optimize: str | None = None,
+    threads: int | None = None,
     ram_limit: int | str | None = None,
     flash_limit: int | str | None = None,
     weights_blob: bool = False,
@@ -73,6 +81,8 @@ def given_options(
         options["io"] = _one_of("io", io, ["model", "quantized"])
     if optimize is not None:
         options["optimize"] = _one_of("optimize", optimize, ["speed", "ram", "flash"])
+    if threads is not None:
+        options["threads"] = str(_thread_count(threads))
     if ram_limit is not None:
         options["ram_limit"] = str(_size("ram-limit", ram_limit))
     if flash_limit is not None:
@@ -125,6 +135,8 @@ def backend_of(module: Module, mapping: Mapping | None = None, chip: Architectur
         entry.name, architecture, styles.get(options.get("kernels", options.get("optimize")), "fast")
     )
     backend.pending_outputs = 0 if mapping.overlap_from is None else len(module.graph.outputs)
+    if "threads" in options:
+        backend.use_threads(_thread_count(options["threads"]))
     backend.takes_blob = options.get("weights") == "blob"
     return backend
 

@@ -15,6 +15,7 @@ from alohac.backends.kernels.isa import InstructionSet
 from alohac.backends.kernels.selection import NonZeroKernel, SuppressKernel
 from alohac.backends.toolchain import Toolchain
 from alohac.ir.architecture import Architecture, Core, Memory
+from alohac.ir.errors import InputError
 from alohac.ir.schedule import ARENA, Run
 from alohac.ir.target import FixedPointEngine, Pass
 from alohac.ir.types import I8, U8, DType
@@ -75,6 +76,7 @@ class Backend:
     takes_blob = False  # whether the caller gives the weights at run time
     pending_outputs = 0  # whose addresses `submit` keeps, where frames overlap
     threads = 1  # that share a large step on the CPU, through OpenMP
+    links_openmp = False  # also where the project is built for this machine
     runs_in_epochs = False
     gates_unused_parts = True  # unless each is only powered while a model has it open
     fixed_point_engine: FixedPointEngine | None = None
@@ -110,6 +112,11 @@ class Backend:
         plain = Backend(self.name, self.architecture.with_cores(()), self.isa, self._style)
         plain.banks = []
         return plain
+
+    def use_threads(self, count: int) -> None:
+        if count > 1 and self.toolchain and self.toolchain.board:
+            raise InputError(f"--threads needs an operating system with OpenMP, which {self.name} does not have")
+        self.threads, self.links_openmp = count, count > 1
 
     @property
     def frames_offset(self) -> int:

@@ -8,7 +8,21 @@ import sys
 import pytest
 from models import random_cnn, small_cnn
 from onnx_graph import OnnxGraph
-from support import PLATFORMS, SANITIZED, STRICT, check_c, make, needs, needs_cpu, on_accelerators, shell
+from support import (
+    PLATFORMS,
+    SANITIZED,
+    STRICT,
+    assert_close,
+    calibrated,
+    check_c,
+    inputs_for,
+    make,
+    needs,
+    needs_cpu,
+    on_accelerators,
+    run_c,
+    shell,
+)
 
 import alohac
 
@@ -160,3 +174,19 @@ def test_changed_flags_rebuild(tmp_path):
     make(tmp_path)
     make(tmp_path, "CFLAGS=-DMODEL_TRACE=my_hook")
     assert "U my_hook" in shell("nm", tmp_path / "libmodel.a")
+
+
+@pytest.mark.parametrize("calibrates", [False, True])
+def test_threads_change_no_result(calibrates, tmp_path):
+    g = OnnxGraph()
+    x = g.Relu(g.conv(g.input(2, 3, 40, 40), 3, 32, 3))
+    x = g.Relu(g.conv(g.MaxPool(g.conv(x, 32, 32, 3), kernel_shape=[2, 2], strides=[2, 2]), 32, 32, 3, groups=32))
+    model = g.model(g.Softmax(g.MatMul(g.conv(g.conv(x, 32, 96, 3, stride=2), 96, 96, 3), g.normal(10, 300))))
+    options = {"target": "host"} | (calibrated(model) if calibrates else {})
+    one, three = alohac.compile(model, **options), alohac.compile(model, threads=3, **options)
+    (outputs,) = run_c(three, tmp_path, [inputs_for(model)])
+    assert "ALOHAC_PARALLEL(3)" in (tmp_path / "model_kernels.c").read_text()
+    assert "GOMP_parallel" in shell("nm", tmp_path / "libmodel.a")
+    assert_close([*outputs, three(*inputs_for(model))], [one(*inputs_for(model))] * 2, 1e-5)
+    with pytest.raises(alohac.InputError, match="needs an operating system"):
+        alohac.compile(model, target="cortex-m4", threads=2)

@@ -136,6 +136,7 @@ def make_project(name: str, module: Module, backend: Backend) -> NewProject:
         "platform": platform,
         "isa": backend.isa,
         "toolchain": backend.toolchain,
+        "openmp": backend.links_openmp,
         "builds_natively": backend.builds_natively,
         "ports": ports,
         "outputs": ports[len(graph.inputs) :],
