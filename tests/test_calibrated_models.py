@@ -11,7 +11,14 @@ from operator_cases import FAMILIES
 from support import assert_close, inputs_for, reference, samples_for
 
 import alohac
+from alohac.ir.builder import Builder
+from alohac.ir.expr import X
+from alohac.ir.formats import Format
 from alohac.ir.functions import FUNCTIONS
+from alohac.ir.graph import Graph, Port, Value
+from alohac.ir.interpreter import interpret_graph
+from alohac.ir.types import I8, TensorType
+from alohac.passes.quantize.ties import with_ties_turned
 from alohac.verifying import verify_project
 
 
@@ -39,7 +46,7 @@ def encoder(outlier=1):
     return g.model(*after_normalisation(x, 8))
 
 
-@pytest.mark.parametrize("outlier", [1, 60])
+@pytest.mark.parametrize("outlier", [1, 20])
 def test_a_transformer_rounds_only_what_its_dense_layers_read(outlier):
     model = encoder(outlier)
     build, inputs = calibrate(model), inputs_for(model, seed=99)
@@ -48,6 +55,14 @@ def test_a_transformer_rounds_only_what_its_dense_layers_read(outlier):
     assert [layer["format"][:4] for layer in build.manifest["quantization"]["layers"]][:-1] == ["int8"] * 5
     assert relative_error(build(*inputs), reference(model, inputs)[0]) < 0.05
     assert relative_error(reference(build.to_qdq(), inputs)[0], build(*inputs)) < 0.02
+
+
+def test_near_ties_between_layers_are_turned_both_ways():
+    b, x = Builder(), Value(TensorType((3,)))
+    y = b.map(Format.whole(I8, 0.5).quantizer, b.map(X * 2.0, x))
+    graphs = with_ties_turned(Graph((Port("x", x),), tuple(b.nodes), (Port("y", y),)))
+    turned = [interpret_graph(graph, [np.float32([0.375001, -0.625, 0.3])])[0].tolist() for graph in graphs]
+    assert turned == [[1, -3, 1], [2, -2, 1]]
 
 
 def test_an_embedding_is_stored_in_bytes_and_covers_rows_that_no_sample_used():

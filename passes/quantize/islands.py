@@ -51,7 +51,7 @@ def _stretches(graph: Graph, layers: Container[Node]) -> list[list[Node]]:
 
 
 def normalised(graph: Graph, layers: Container[Node]) -> set[Value]:
-    """The tensors around normalisations. Their rare peaks steer attention, so clipping them costs more than it seems."""
+    """The tensors around normalisations. Their rare peaks steer attention, so clipping them is costly."""
     stretches = (stretch for stretch in _stretches(graph, layers) if any(map(_sums_squares, stretch)))
     return {node.output for stretch in stretches for node in stretch}
 

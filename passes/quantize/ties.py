@@ -1,0 +1,46 @@
+"""Where floats are rounded between layers, their last bit can decide a step, and later layers amplify that."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
+from functools import partial
+
+from alohac.ir.expr import Call, Expr, Literal, call
+from alohac.ir.graph import Graph, Node, Value
+from alohac.ir.ops import Map
+from alohac.ir.rewrite import Rewriter, rewrite
+from alohac.ir.types import F32
+
+_SHARE, _STEPS = 4e-6, 2e-4  # by which two correct float codes may differ: of a value, and beside that
+
+
+def _rounds(term: Expr) -> bool:
+    """As a format's quantizer does."""
+    match term:
+        case Call("round", (Call("div", (_, Literal(_, dtype))),)):
+            return dtype == F32
+    return False
+
+
+def _roundings(node: Node) -> dict[str, Expr]:
+    """Those of a node's expressions that round. A map of the model's inputs alone is the same in any code."""
+    if isinstance(node.op, Map) and not any(x.producer for x in node.inputs):
+        return {}
+    own = {field.name: getattr(node.op, field.name) for field in fields(node.op)}
+    return {name: expr for name, expr in own.items() if isinstance(expr, Expr) and any(map(_rounds, expr.walk()))}
+
+
+def _lean(side: int, node: Node, b: Rewriter) -> Sequence[Value] | None:
+    def leaning(term: Expr) -> Expr:
+        if not (isinstance(term, Call) and _rounds(term)):
+            return term
+        (steps,) = term.arguments
+        return call("round", steps + (call("abs", steps) * _SHARE + _STEPS) * side)
+
+    changed = {name: expr.map_terms(leaning) for name, expr in _roundings(node).items()}
+    return b.emit(replace(node.op, **changed), *node.inputs) if changed else None
+
+
+def with_ties_turned(graph: Graph) -> Iterator[Graph]:
+    """The graph with every near-tie rounded down, and then up. Nothing if it rounds no computed floats."""
+    if any(map(_roundings, graph.nodes)):
+        yield from (rewrite(graph, partial(_lean, side)) for side in (-1, 1))
