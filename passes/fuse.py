@@ -12,6 +12,7 @@ from alohac.ir.rewrite import Rewriter, made_by, rewrite
 from alohac.ir.target import Target
 from alohac.ir.types import Ints
 from alohac.passes.matmuls import read_through_views, write_transposed
+from alohac.passes.repeats import merge_repeats
 from alohac.passes.rows import fuse_rows
 from alohac.passes.simplify import merge_reshapes
 from alohac.passes.views import merge_copies, on_same_core
@@ -58,7 +59,9 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
                 return fused.output
         return None
 
-    graph = rewrite(graph, partial(read_through_views, target), partial(conv_by_planes, target), pool_by_planes)
+    graph = rewrite(
+        graph, partial(read_through_views, target), partial(conv_by_planes, target), pool_by_planes, merge_repeats
+    )
     # Layers go first, so that each keeps the map that narrows its sums.
     graph = fuse_maps(rewrite(_maps_before_reshapes(graph), into_layer))
     graph = rewrite(_maps_before_reshapes(graph), into_layer, write_transposed)

@@ -1,14 +1,15 @@
 """What the kernel generator knows of a processor."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from alohac.backends.kernel import FunctionKernel, OpT
 from alohac.backends.kernels.costs import Work
+from alohac.backends.kernels.tuning import Tuning
 from alohac.ir.graph import Node
-from alohac.ir.types import F32, DType
+from alohac.ir.types import F32, DType, Ints
 
 Probe: TypeAlias = tuple[str, str]  # a runtime header, and its function that says if the CPU has something
 
@@ -97,3 +98,11 @@ class PricedKernel(FunctionKernel[OpT]):
 class GeneratedKernel(PricedKernel[OpT]):
     isa: InstructionSet = field()
     cache_bytes: int  # what stays close to the core while a layer runs
+    tuning: Tuning = field(default_factory=Tuning)
+
+    def options(self, node: Node) -> Sequence[Ints]:
+        """The ways to compute all rows that are worth measuring, best first by the cost model."""
+        return [()]
+
+    def chosen(self, node: Node) -> Ints:
+        return self.tuning.pick(self.name, node, self.options(node))

@@ -54,5 +54,12 @@ def _group_norm(node: OnnxNode, b: Builder) -> Value:
 
 @lowers("MeanVarianceNormalization")
 def _mean_variance_norm(node: OnnxNode, b: Builder) -> Value:
-    axes = tuple(sorted({normalized_axis(axis, node[0].type.rank) for axis in node.get("axes", (0, 2, 3))}))
-    return _standardized(b, node[0], axes, call("sqrt", X) + Literal(1e-9, node[0].dtype))[0]
+    axes = tuple(
+        sorted(
+            {
+                normalized_axis(axis, node[0].type.rank)
+                for axis in node.get("axes", (0, 2, 3)) or range(node[0].type.rank)
+            }
+        )
+    )
+    return _standardized(b, node[0], axes, call("sqrt", X) + Literal(node.get("epsilon", 1e-9), node[0].dtype))[0]
