@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from onnxscript import opset18
 from torch_networks import NETWORKS, sentences
+from torch_pretrained import PRETRAINED
 
 ALL_BOXES = 2**63 - 1
 
@@ -59,7 +60,8 @@ def download_minilm(path):
 def write(name, folder, tiny):
     torch.manual_seed(0)
     path, (network, _, exporter) = folder / f"{name}.onnx", name.partition("-")
-    samples = download_minilm(path) if name == "minilm" else export(NETWORKS[network](tiny), path, exporter == "dynamo")
+    networks = NETWORKS | PRETRAINED
+    samples = download_minilm(path) if name == "minilm" else export(networks[network](tiny), path, exporter == "dynamo")
     np.savez(path.with_suffix(".npz"), **{name: array.numpy() for name, array in samples.items()})
     path.with_suffix(".json").write_text(json.dumps({name: [1, *array.shape[1:]] for name, array in samples.items()}))
 
