@@ -41,12 +41,12 @@ from alohac.ir.ops import (
     Transpose,
 )
 from alohac.ir.storage import STORAGE
-from alohac.ir.types import I32, Ints, code_type, ends_of
+from alohac.ir.types import BOOL, I32, I64, Ints, code_type, ends_of
 
 Lengths: TypeAlias = Mapping[int, Value]  # by axis, an int32 count
 
 LEAST_BOUND = 2  # an axis of size 1 would broadcast, and could not be told from one that a reshape adds
-_REFUSAL = "it cannot work along an axis whose length the data decides"
+REFUSAL = "it cannot work along an axis whose length the data decides"
 
 
 def _neutral(kind: str, x: Value) -> float:
@@ -55,6 +55,11 @@ def _neutral(kind: str, x: Value) -> float:
 
 def last_in_order(x: Value, descending: bool) -> float:
     return math.nan if x.dtype.kind == "f" and not descending else ends_of(x.dtype)[not descending]
+
+
+def _counts_trues(op: Op, x: Value) -> bool:
+    is_sum = isinstance(op, Reduce) and op.kind == "sum" and x.dtype in (I32, I64)
+    return bool(is_sum and x.producer and x.producer.op == Map(cast(X, x.dtype)) and x.producer.inputs[0].dtype == BOOL)
 
 
 class LengthBuilder(Builder):
@@ -71,6 +76,11 @@ class LengthBuilder(Builder):
 
     def varies(self, x: Value) -> bool:
         return x in self._lengths or x in self._intervals
+
+    def bound(self, x: Value, most: int) -> None:
+        """Notes that x is a count, unless more is known of it."""
+        if not (x.is_constant or x in self._lengths):
+            self._intervals.setdefault(x, (np.zeros(x.shape, x.dtype), np.full(x.shape, most, x.dtype)))
 
     def with_lengths(self, x: Value, lengths: Lengths) -> Value:
         """The same elements, with these lengths in place of their own."""
@@ -98,7 +108,7 @@ class LengthBuilder(Builder):
     def _mark(self, x: Value, lengths: Lengths) -> None:
         self._lengths[x] = lengths
         for axis, count in lengths.items():
-            self._intervals.setdefault(count, (np.array(0, I32), np.array(x.shape[axis], I32)))
+            self.bound(count, x.shape[axis])
 
     def live(self, x: Value, axis: int) -> Value:
         """Whether each entry along `axis` is within the count, shaped to broadcast against x."""
@@ -132,12 +142,17 @@ class LengthBuilder(Builder):
         )
 
     def emit(self, op: Op, *inputs: Value, label: str | None = None) -> tuple[Value, ...]:
-        if not any(map(self.varies, inputs)):
-            return super().emit(op, *inputs, label=label)
+        is_plain = not any(map(self.varies, inputs))
+        results = super().emit(op, *inputs, label=label) if is_plain else self._emit_varying(op, inputs, label)
+        if inputs and _counts_trues(op, inputs[0]):
+            self.bound(results[0], inputs[0].type.size // results[0].type.size)
+        return results
+
+    def _emit_varying(self, op: Op, inputs: Sequence[Value], label: str | None) -> tuple[Value, ...]:
         result, *others = op.infer([value.type for value in inputs])
         if not any(x in self._lengths for x in inputs):
             return self._emit_with_interval(op, inputs)
-        require(not others, _REFUSAL)
+        require(not others, REFUSAL)
         if not result.size:
             return super().emit(op, *inputs)
         if special := self._along_varying_axis(op, inputs):
@@ -184,7 +199,7 @@ class LengthBuilder(Builder):
                     Gather(axis), self.concat([self.without(part, axis) for part in inputs], axis), self.selected(live)
                 )
             case Gather(axis) | Scatter(axis) if axis in lengths:
-                require(not inputs[1].is_constant, _REFUSAL)
+                require(not inputs[1].is_constant, REFUSAL)
                 y = self.apply(op, self.without(x, axis), self.from_front(inputs[1], lengths[axis]), *inputs[2:])
                 return self.with_lengths(y, lengths) if isinstance(op, Scatter) else y
             case Scatter(axis) if self.lengths(inputs[1]):
@@ -203,15 +218,16 @@ class LengthBuilder(Builder):
         """Negative indices count from the end of what is there."""
         return self.map(call("if_less", X, Literal(0, indices.dtype), X + cast(Y, indices.dtype), X), indices, counts)
 
+    def aligned_lengths(self, parts: Sequence[Value], rank: int) -> Lengths:
+        """Of what they broadcast to."""
+        return {a + rank - x.type.rank: count for x in reversed(parts) for a, count in self.lengths(x).items()}
+
     def _result_lengths(self, op: Op, inputs: Sequence[Value], shape: Ints) -> Lengths:
         x, lengths, last = inputs[0], self.lengths(inputs[0]), len(shape) - 1
-        aligned = {
-            a + len(shape) - y.type.rank: count for y in reversed(inputs) for a, count in self.lengths(y).items()
-        }
         only_first = not any(map(self.lengths, inputs[1:]))
         match op:
-            case Map() | Broadcast() | Quantize() | Dequantize() | Concat():
-                return aligned
+            case Map() | Broadcast() | Quantize() | Dequantize() | Concat() | MatMul():
+                return self.aligned_lengths(inputs, len(shape))
             case Reduce() | Softmax() | Sort() | Cumulate() | Scatter():
                 return lengths
             case Transpose(perm):
@@ -228,19 +244,17 @@ class LengthBuilder(Builder):
                 return lengths
             case RegionPool() if not lengths and all(self.lengths(y).keys() <= {0} for y in inputs):
                 return next(filter(None, map(self.lengths, inputs)))
-            case MatMul():
-                return aligned
             case Gather(axis):
                 of_x = {a + (a > axis) * (inputs[1].type.rank - 1): count for a, count in lengths.items()}
                 return of_x | {axis + a: count for a, count in self.lengths(inputs[1]).items()}
-        raise IRError(_REFUSAL)
+        raise IRError(REFUSAL)
 
     def _reshaped(self, old: Ints, axis: int, count: Value, new: Ints) -> tuple[int, Value]:
         """A varying axis may take in the axes after it, or give them up again."""
         outer = math.prod(old[:axis])
         found = next((at for at, size in enumerate(new) if size > 1 and math.prod(new[:at]) == outer), None)
         if found is None or (new[found] % old[axis] and old[axis] % new[found]):
-            raise IRError(_REFUSAL)
+            raise IRError(REFUSAL)
         if new[found] > old[axis]:
             return found, self.map(X * integer(new[found] // old[axis]), count)
         return found, count if new[found] == old[axis] else self.map(X / integer(old[axis] // new[found]), count)

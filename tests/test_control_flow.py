@@ -90,6 +90,14 @@ def test_a_long_scan_is_not_unrolled():
     assert [(loop.limit, loop.body.macs) for loop in loops_of(model)] == [(5000, 0)]
 
 
+def test_a_trip_count_bounds_a_loop_that_may_not_start():
+    g = OnnxGraph()
+    body, _, go, x = body_with(g, (3,))
+    graph = body.graph(body.Identity(go), body.Tanh(x))
+    model = g.model(g.Loop(np.int64(2000), g.input(dtype=bool), g.input(3), body=graph))
+    assert [loop.limit for loop in loops_of(model)] == [2000]
+
+
 def test_a_loop_that_grows_its_tensors_is_unrolled(tmp_path):
     g = OnnxGraph()
     x = g.input(9, 4)

@@ -51,6 +51,20 @@ def test_what_follows_a_selection_matches_onnxruntime(target, tmp_path):
     check_samples(selections(), tmp_path, samples, target=target)
 
 
+def test_a_count_of_one_broadcasts_and_lengths_follow_shapes(tmp_path):
+    g = OnnxGraph(opset=18)
+    x, some, one = g.input(6, 4), g.input(6, dtype=bool), g.input(6, dtype=bool)
+    rows, row = g.Compress(x, some, axis=0), g.Compress(g.Neg(x), one, axis=0)
+    trues = g.ReduceSum(g.Cast(some, to=TensorProto.INT64))
+    model = g.model(
+        *(g.Sub(row, rows), g.Sub(rows, g.Slice(rows, [0], [1])), g.Mul(row, x), g.Expand(row, g.Shape(rows))),
+        *(g.MatMul(g.Unsqueeze(row, [1]), g.Unsqueeze(x, [2])), g.Expand(2.0, trues), g.Compress(rows, one, axis=0)),
+        *(g.Hardmax(rows, axis=0), g.EyeLike(rows), g.Dropout(rows, outputs=2)[1], g.Pad(rows, [0, 5, 0, -4])),
+    )
+    samples = [[inputs_for(model)[0], np.arange(6) < count, np.arange(6) == 3] for count in (1, 2, 6)]
+    check_samples(model, tmp_path, samples)
+
+
 def detections(boxes=70, **attributes):
     g = OnnxGraph(opset=18)
     corners, scores = g.input(2, boxes, 4), g.input(2, 3, boxes)
@@ -95,9 +109,13 @@ def test_counts_follow_the_outputs_in_every_interface(cli, tmp_path):
         lambda g, rows: g.Pad(rows, [1, 0, 0, 0], mode="wrap"),
         lambda g, rows: g.Reshape(g.Transpose(rows), [-1]),
         lambda g, rows: g.Reshape(rows, [2, -1]),
+        lambda g, rows: g.Reshape(rows, g.Concat(g.Shape(rows_above(g, "input", 1.0)[1], end=1), [-1], axis=0)),
         lambda g, rows: g.Tile(rows, [2, 1]),
         lambda g, rows: g.CumSum(rows, 0, reverse=1),
         lambda g, rows: g.MaxPool(g.Unsqueeze(rows, [0, 1]), kernel_shape=[2, 2]),
+        lambda g, rows: g.GridSample(g.Unsqueeze(rows, [0, 1]), g.normal(1, 2, 2, 2)),
+        lambda g, rows: g.Resize(rows, "", "", [6, 8]),
+        lambda g, rows: g.LayerNormalization(g.normal(6, 4), rows, axis=0),
     ],
 )
 def test_what_would_mix_in_unused_entries_is_refused(use):

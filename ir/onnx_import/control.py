@@ -168,7 +168,10 @@ def _repeat(b: Context, trips: Value, carried: Sequence[Item], one_round: Round)
 @registers(STRUCTURAL, "Loop")
 def _loop(node: OnnxNode, b: Context) -> list[Item]:
     trips, condition = _scalar(b, node.optional(0) or constant(_FOR_EVER, I64), I64), node.optional(1)
-    trips = where(b, _scalar(b, condition or _TRUE, BOOL), trips, constant(0, I64)) if condition else trips
+    if condition:
+        interval, trips = b.interval(trips), where(b, _scalar(b, condition, BOOL), trips, constant(0, I64))
+        if interval:
+            b.bound(trips, max(0, int(interval[1])))
 
     def one_round(number: Value, carried: Sequence[Item]) -> tuple[Value, Sequence[Item], Sequence[Value]]:
         goes_on, *items = b.subgraph(node.get("body"), [number, _TRUE, *carried])

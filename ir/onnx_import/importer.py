@@ -29,6 +29,7 @@ from alohac.ir.onnx_import.inputs import input_ports
 from alohac.ir.onnx_import.lowering import LOWERINGS, Item, NotKnownError, OnnxNode, numpy_dtype
 from alohac.ir.onnx_import.outputs import output_ports
 from alohac.ir.onnx_import.tensors import array_of, attribute_value
+from alohac.ir.onnx_import.varying import check_varying_inputs
 from alohac.ir.rewrite import without_dead_nodes
 from alohac.ir.storage import STORAGE
 from alohac.ir.types import DType, computed_as
@@ -166,6 +167,8 @@ class _Importer(Context):
                 wide,
             )
             varies = any(map(self.varies, view.present))
+            if varies and not (structural or name in OVER_LENGTHS):
+                check_varying_inputs(view, self)
             results = ((varies and OVER_LENGTHS.get(name)) or structural or LOWERINGS[name])(view, self)
             listed = [results] if isinstance(results, Value) else results
             return [self._narrowed(item, _stored_type(view, schema, index)) for index, item in enumerate(listed)]

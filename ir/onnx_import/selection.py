@@ -33,8 +33,10 @@ def _compress(node: OnnxNode, b: Context) -> Value:
     x, axis = (node[0], node.axis(0)) if "axis" in node.attributes else (_flat(b, node[0]), 0)
     require(node[1].type.rank == 1, f"its condition must be a vector, not {node[1].type}")
     condition = b.cleared(node[1])
-    kept = b.selected(b.take(condition, 0, 0, min(condition.type.size, x.shape[axis])))
-    return b.apply(Gather(axis), b.without(x, axis), kept)
+    condition = b.take(condition, 0, 0, min(condition.type.size, x.shape[axis]))
+    if count := b.lengths(x).get(axis):
+        condition = b.map(call("and", X, call("less", Y, Z)), condition, positions(condition.type.size, 0, 1), count)
+    return b.apply(Gather(axis), b.without(x, axis), b.selected(condition))
 
 
 @registers(STRUCTURAL, "NonMaxSuppression")

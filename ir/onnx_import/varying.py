@@ -1,16 +1,35 @@
 """How operators that read shapes, or count from an axis' end, treat tensors whose length the data decides."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from alohac.ir.errors import require
-from alohac.ir.expr import Literal, X, Y, call, cast, clamp
+from alohac.ir.expr import Literal, X, Y, call, cast, clamp, integer
 from alohac.ir.graph import Value, constant
-from alohac.ir.lengths import Lengths, last_in_order
+from alohac.ir.lengths import REFUSAL, Lengths, last_in_order
 from alohac.ir.onnx_import.context import OVER_LENGTHS, Context, registers
 from alohac.ir.onnx_import.indexing import positions
 from alohac.ir.onnx_import.lowering import LOWERINGS, NotKnownError, OnnxNode, lower_as, normalized_axis
-from alohac.ir.ops import Gather, Reduce
+from alohac.ir.ops import Broadcast, Gather, Reduce
+from alohac.ir.ops.elementwise import broadcast_shape
 from alohac.ir.types import I32, I64, Ints, ceil_div
+
+_BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual
+MatMul Max Mean Min Mod Mul Or PRelu Pow Sub Sum Where Xor"""
+_COMBINING = ("Concat", "Einsum", "MaxRoiPool", "RoiAlign", "ArrayFeatureExtractor")  # of which any input may vary
+# Lowerings that compute with the sizes of their inputs, which would be the bounds.
+_ONLY_BATCHES = ("Attention", "GridSample", "GroupNorm", "GroupNormalization", "Resize", "RotaryEmbedding", "Upsample")
+_ONLY_FIXED = ("EmbedLayerNormalization", "TensorScatter")
+
+
+def check_varying_inputs(node: OnnxNode, b: Context) -> None:
+    """For a lowering that knows nothing of lengths. Its first input may vary, and others with that one's batch."""
+    first, *others = (b.lengths(x).keys() for x in node.present)
+    if node.op_type in _COMBINING or not (first or any(others)):
+        return
+    is_sized = node.op_type.endswith(_ONLY_FIXED) or (node.op_type == "Resize" and node.optional(3))
+    is_batch = first == {0} and all(axes <= {0} for axes in others)
+    require(not is_sized and (is_batch or not (any(others) or node.op_type.endswith(_ONLY_BATCHES))), REFUSAL)
 
 
 def _size_along(b: Context, x: Value, axis: int) -> Value:
@@ -35,6 +54,41 @@ def _bounded(b: Context, sizes: Value) -> tuple[Ints, Lengths]:
     return high, {at: b.map(as_count, _entry(b, sizes, at)) for at in range(len(high)) if low[at] != high[at]}
 
 
+def _origins(b: Context, size: Value) -> set[Value]:
+    """A size, and the counts and sizes that it is computed from."""
+    found, left = set[Value](), [size]
+    while left:
+        if (x := left.pop()) not in found and b.interval(x) and not x.is_constant:
+            found.add(x)
+            left += x.producer.inputs if x.producer else ()
+    return found
+
+
+def _broadcast_alike(b: Context, operands: Sequence[Value], skipped: int = 0) -> list[Value]:
+    """With one length along each axis but the `skipped` last, because an axis broadcasts when its count is 1."""
+    parts = list(operands)
+    for back in range(1 + skipped, 1 + max(x.type.rank for x in parts)):
+        axes = {at: x.type.rank - back for at, x in enumerate(parts) if x.type.rank >= back and x.shape[-back] != 1}
+        extents = dict.fromkeys((parts[at].shape[axis], b.lengths(parts[at]).get(axis)) for at, axis in axes.items())
+        if len(extents) < 2:
+            continue
+        fixed, shared = [size for size, count in extents if not count], None
+        for own in dict.fromkeys(count for _, count in extents if count and not fixed):
+            shared = b.map(call("where", call("equal", X, integer(1)), Y, X), shared, own) if shared else own
+        places = positions(max(fixed or [size for size, _ in extents]), 0, 1)
+        for at, axis in axes.items():
+            if count := b.lengths(parts[at]).get(axis):
+                indices = b.map(call("min", X, Y - integer(1)), places, count)
+                y = b.apply(Gather(axis), b.without(parts[at], axis), indices)
+                parts[at] = b.with_lengths(y, {**b.lengths(y), axis: shared}) if shared else y
+    return parts
+
+
+@registers(OVER_LENGTHS, *_BROADCASTING.split())
+def _broadcasting(node: OnnxNode, b: Context) -> Value:
+    return lower_as(node, b, node.op_type, *_broadcast_alike(b, node.present, 2 * (node.op_type == "MatMul")))
+
+
 @registers(OVER_LENGTHS, "Shape")
 def _shape(node: OnnxNode, b: Context) -> Value:
     return b.concat(_sizes(b, node[0])[node.get("start") : node.get("end")] or [constant([], I64)], 0)
@@ -50,16 +104,38 @@ def _reshape(node: OnnxNode, b: Context) -> Value:
     sizes, counts = _bounded(b, node[1])
     y = lower_as(node, b, "Reshape", node[0], constant(sizes, I64))
     free = {axis for axis, size in enumerate(sizes) if size <= 0 or axis in counts}
-    require(free >= b.lengths(y).keys() >= counts.keys(), "its shape does not follow the length of its input")
+    follows = free >= b.lengths(y).keys() >= counts.keys()
+    if follows and -1 in sizes:  # which was settled from the bounds, so it holds only if the counts go together
+        follows = all(_origins(b, count) & _origins(b, b.lengths(y)[axis]) for axis, count in counts.items())
+    require(follows, "its shape does not follow the length of its input")
     return y
 
 
-@registers(OVER_LENGTHS, "Expand", "ConstantOfShape")
+@registers(OVER_LENGTHS, "ConstantOfShape")
+def _constant_of_shape(node: OnnxNode, b: Context) -> Value:
+    sizes, counts = _bounded(b, node[0])
+    return b.with_lengths(lower_as(node, b, "ConstantOfShape", constant(sizes, I64)), counts)
+
+
+@registers(OVER_LENGTHS, "Expand")
 def _expand(node: OnnxNode, b: Context) -> Value:
-    sizes, counts = _bounded(b, node.present[-1])
-    y = lower_as(node, b, node.op_type, *node.present[:-1], constant(sizes, I64))
-    added = {axis + y.type.rank - len(sizes): count for axis, count in counts.items()}
-    return b.with_lengths(y, {**added, **b.lengths(y)})
+    sizes, counts = _bounded(b, node[1])
+    rulers = [
+        b.with_lengths(positions(size, axis, len(sizes)), {axis: counts[axis]} if axis in counts else {})
+        for axis, size in enumerate(sizes)
+    ]
+    parts = _broadcast_alike(b, [node[0], *rulers])
+    y = b.apply(Broadcast(broadcast_shape([part.shape for part in parts])), parts[0])
+    return b.with_lengths(y, b.aligned_lengths(parts, y.type.rank))
+
+
+@registers(OVER_LENGTHS, "Dropout", "EyeLike", "Hardmax", "Pad")
+def _as_long_as_input(node: OnnxNode, b: Context) -> list[Value]:
+    """These may make a result from the shape of their input alone."""
+    results = LOWERINGS[node.op_type](node, b)
+    x, listed = node[0], [results] if isinstance(results, Value) else list(filter(None, results))
+    require(all(listed[0].shape[axis] == x.shape[axis] for axis in b.lengths(x)), REFUSAL)
+    return [b.with_lengths(y, b.lengths(x)) for y in listed]
 
 
 @registers(OVER_LENGTHS, "Range")

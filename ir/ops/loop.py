@@ -47,7 +47,11 @@ class Loop(Op):
         require(self.limit >= 1 and 0 <= self.carried < min(len(takes), len(gives)), "limit or carried is out of range")
         carried, stacked = takes[1 : 1 + self.carried], gives[1 + self.carried :]
         require(gives[: 1 + self.carried] == [GOES_ON, *carried], "the body must give a bool[], and what it carries")
-        require(self.steps <= MAX_STEPS, f"its rounds have {self.steps:,} steps in all; the limit is {MAX_STEPS:,}")
+        require(
+            self.steps <= MAX_STEPS,
+            f"its rounds have {self.steps:,} steps in all, above the limit of {MAX_STEPS:,} "
+            "(where the data decides their number, lower --max-rounds)",
+        )
         return [ROUND, *carried, *(entry.with_shape((self.limit, *entry.shape)) for entry in stacked)]
 
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
