@@ -17,10 +17,11 @@ lint: .venv-test/installed
 	cp -r backends grammar ir passes runtime_c "$$tree/alohac" && cd "$$tree" && \
 	"$(CURDIR)/.venv-test/bin/mypy" --config-file "$(CURDIR)/pyproject.toml" --cache-dir "$(CURDIR)/.mypy_cache" -p alohac
 
-# MODELS may name ONNX files or folders to time as well. OpenVINO comes without its telemetry package.
+# MODELS may name ONNX files or folders to time as well, and OPTIONS may be "--target x86-avx2" or "--threads 2".
+# OpenVINO comes without its telemetry package.
 bench: .venv-bench/installed
 	.venv-bench/bin/pip install --quiet --no-deps openvino
-	.venv-bench/bin/python benchmarks/latency.py $(MODELS)
+	.venv-bench/bin/python benchmarks/latency.py $(MODELS) $(OPTIONS)
 
 .venv-test/installed: EXTRAS = [test,lint]
 .venv-bench/installed: EXTRAS = [bench]

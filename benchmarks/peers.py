@@ -93,6 +93,7 @@ def openvino(model, inputs, threads):
     if network.is_dynamic():
         network.reshape({index: ov.PartialShape(array.shape) for index, array in enumerate(inputs)})
     settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    settings["ENABLE_CPU_PINNING"] = threads > 1  # a single thread stays free to leave a busy core, as the others' is
     request = core.compile_model(network, "CPU", settings).create_infer_request()
     for index, array in enumerate(inputs):
         request.set_input_tensor(index, ov.Tensor(array))
