@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import peers
-from exports import MODELS, export_missing
+from exports import MODELS
 from latency import fastest_times
 
 import alohac
@@ -51,13 +51,11 @@ def compare(path, target, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where exported models are kept between runs")
+    parser.add_argument("folder", type=Path, help="where exports.py has left the models")
     parser.add_argument("models", nargs="*", default=MODELS, help=f"of {', '.join(MODELS)}")
-    parser.add_argument("--python", default=sys.executable, help="one that has torch, onnxscript and transformers")
     parser.add_argument("--target", default="host")
     parser.add_argument("--seconds", type=float, default=3, help="for each model")
     arguments = parser.parse_args()
-    export_missing(arguments.folder, arguments.models, arguments.python)
     sys.stdout.reconfigure(line_buffering=True)
     print(f"| model | {' | '.join(HEADINGS)} |\n|---{'|--:' * len(HEADINGS)}|")
     for name in arguments.models:
