@@ -13,7 +13,7 @@ from onnx.backend import base
 from alohac.build import Build
 from alohac.compiler import compile
 from alohac.ir.errors import InputError
-from alohac.ir.interface import Interface, UnfixedInputError
+from alohac.ir.interface import USUAL_MAX_ROUNDS, Interface, UnfixedInputError
 from alohac.ir.module import Module
 from alohac.ir.types import Array
 from alohac.sources import load_source
@@ -38,12 +38,12 @@ def named_inputs(model: onnx.ModelProto, inputs: Any) -> dict[str, Array]:
     }
 
 
-def specialised(model: onnx.ModelProto, arrays: Mapping[str, Array]) -> Module:
+def specialised(model: onnx.ModelProto, arrays: Mapping[str, Array], max_rounds: int = USUAL_MAX_ROUNDS) -> Module:
     """For the shapes of these inputs, and for the values of those that decide shapes, which it no longer takes."""
     shapes, fixed = {name: array.shape for name, array in arrays.items()}, dict[str, Array]()
     while True:
         try:
-            return load_source(model, Interface(shapes, fixed)).module
+            return load_source(model, Interface(shapes, fixed, max_rounds=max_rounds)).module
         except UnfixedInputError as error:
             if not error.names:
                 raise
@@ -53,8 +53,10 @@ def specialised(model: onnx.ModelProto, arrays: Mapping[str, Array]) -> Module:
 class PreparedModel(base.BackendRep):
     """Compiles when it is run, and again for inputs that give other shapes."""
 
-    def __init__(self, model: onnx.ModelProto, **options: Any) -> None:
-        self._model = model
+    def __init__(self, model: onnx.ModelProto, max_rounds: int = USUAL_MAX_ROUNDS, **options: Any) -> None:
+        if settled := sorted(options.keys() & {"fix", "shape", "state"}):
+            raise InputError(f"`{settled[0]}` does not apply to a backend, whose runs give every input")
+        self._model, self._max_rounds = model, max_rounds
         self._options: dict[str, Any] = {"target": "host"} | options
         self._outputs = base.namedtupledict("Outputs", [info.name for info in model.graph.output])
         self._builds: list[tuple[dict[str, object], Build]] = []
@@ -66,7 +68,7 @@ class PreparedModel(base.BackendRep):
 
         build = next((build for key, build in self._builds if key == key_of(build)), None)
         if build is None:
-            build = compile(specialised(self._model, arrays), **self._options)
+            build = compile(specialised(self._model, arrays, self._max_rounds), **self._options)
             self._builds = [(key_of(build), build), *self._builds[: _KEPT_BUILDS - 1]]
         return build
 

@@ -8,6 +8,7 @@ from onnx_graph import OnnxGraph
 from support import assert_close, check_c, check_samples, inputs_for, reference
 
 import alohac
+from alohac import onnx_backend
 from alohac.ir.ops import Loop
 from alohac.sources import load_source
 
@@ -118,6 +119,15 @@ def test_a_loop_past_its_bound_is_an_error_not_a_short_result():
         build(x, image, flag, 41)
     with pytest.raises(alohac.InputError, match="needs more than 3 rounds; raise --max-rounds"):
         alohac.compile(control_flow(), max_rounds=3)
+
+
+def test_the_onnx_backend_takes_the_bound_of_loops():
+    g = OnnxGraph()
+    body, _, go, x = body_with(g, ())
+    model = g.model(g.Loop(g.input(dtype=np.int64), "", 0.0, body=body.graph(body.Identity(go), body.Add(x, 1.0))))
+    assert onnx_backend.prepare(model, max_rounds=2000).run([2000]) == (2000,)
+    with pytest.raises(alohac.InputError, match="`fix` does not apply"):
+        onnx_backend.prepare(model, fix={"input": 3})
 
 
 def test_an_input_that_decides_a_branch_or_a_shape_can_be_fixed(cli, tmp_path):

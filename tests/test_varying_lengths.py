@@ -110,6 +110,7 @@ def test_counts_follow_the_outputs_in_every_interface(cli, tmp_path):
         lambda g, rows: g.Reshape(g.Transpose(rows), [-1]),
         lambda g, rows: g.Reshape(rows, [2, -1]),
         lambda g, rows: g.Reshape(rows, g.Concat(g.Shape(rows_above(g, "input", 1.0)[1], end=1), [-1], axis=0)),
+        lambda g, rows: g.SequenceLength(g.SplitToSequence(rows, np.int64(6))),
         lambda g, rows: g.Tile(rows, [2, 1]),
         lambda g, rows: g.CumSum(rows, 0, reverse=1),
         lambda g, rows: g.MaxPool(g.Unsqueeze(rows, [0, 1]), kernel_shape=[2, 2]),

@@ -4,6 +4,7 @@ import itertools
 
 from alohac.ir.errors import IRError, require
 from alohac.ir.graph import Value, constant
+from alohac.ir.lengths import REFUSAL
 from alohac.ir.onnx_import.context import STRUCTURAL, Context, registers
 from alohac.ir.onnx_import.lowering import Item, OnnxNode, normalized_axis
 from alohac.ir.types import BOOL, I64
@@ -54,6 +55,7 @@ def _erase(node: OnnxNode, b: Context) -> list[Item]:
 @registers(STRUCTURAL, "SplitToSequence")
 def _split(node: OnnxNode, b: Context) -> list[Item]:
     x, axis, sizes = node[0], node.axis(0), node.ints(1, "split", [1])
+    require(axis not in b.lengths(x), REFUSAL)
     extent = x.shape[axis]
     if node.optional(1) is None or not node[1].type.rank:
         require(sizes[0] > 0 and extent // sizes[0] <= MAX_PARTS, f"it must make 1 to {MAX_PARTS:,} parts")
