@@ -8,7 +8,8 @@ from alohac.ir.graph import Node, Value
 ARENA = "arena"  # the memory that the caller provides
 LATE = "late"  # pins a result to the part of the arena that the next frame leaves alone
 STATE = "state"  # pins the copy that updates a state after every other step
-_LEAST_SHARED_WORK = 30_000  # operations, below which waking a thread costs more than it saves
+_LEAST_SHARED_CYCLES = 24_000  # below which waking a thread, and handing it the operands, costs more than it saves
+_CYCLES_PER_RESULT = 8  # for a vector of them, apart from products
 
 
 @dataclass(eq=False)
@@ -53,9 +54,12 @@ class Run:
     def work(self) -> float:
         return max(self.node.macs, self.node.output.type.size) * self.share
 
-    @property
-    def is_for_threads(self) -> bool:
-        return self.work >= _LEAST_SHARED_WORK and not self.scratch
+    def is_worth_threads(self, vector_bytes: int, part: float = 1) -> bool:
+        """Whether such a part of it takes long enough, at a vector of products a cycle."""
+        node = self.node
+        products = node.macs * node.inputs[0].dtype.itemsize if node.macs else 0
+        results = node.output.type.size * _CYCLES_PER_RESULT * 4
+        return (products + results) / vector_bytes * self.share * part >= _LEAST_SHARED_CYCLES
 
 
 @dataclass(frozen=True, eq=False)

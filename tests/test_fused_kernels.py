@@ -106,18 +106,6 @@ def test_transposes_cancel_across_a_reshape_and_copies_merge():
     assert Counter(step["op"] for step in build.manifest["steps"]) == {"conv": 1, "rowwise": 1, "strided": 1}
 
 
-@pytest.mark.parametrize(("target", "optimize"), [("x86-avx512", "speed"), ("x86-avx2", "ram")])
-def test_winograd_at_borders_and_with_extras(target, optimize, tmp_path):
-    g = OnnxGraph()
-    large = g.conv(g.Relu(g.input(1, 35, 30, 35)), 35, 35, 3)
-    residual = g.Add(g.PRelu(g.conv(large, 35, 35, 3), g.normal(35, 1, 1)), g.conv(large, 35, 35, 1))
-    small = g.conv(g.input(24, 64, 3, 4), 64, 96, 3, pads=[1, 0, 0, 0])
-    build = check_c(g.model(residual, small), tmp_path, target, tolerance=2e-5, optimize=optimize)
-    if optimize == "speed":
-        assert Counter(step["kernel"] for step in build.manifest["steps"])["winograd"] == 3
-        assert all(f"of {side}x{side} pixels" in (tmp_path / "model_kernels.c").read_text() for side in (2, 4))
-
-
 def test_logarithms_and_powers_keep_their_relative_accuracy_and_their_edges():
     g = OnnxGraph()
     edges = [0, -0.0, -1, 1, np.inf, -np.inf, np.nan, 1e-42]

@@ -167,7 +167,17 @@ class Function(Code):
         self.run = run
         self.node = run.node
         self._parameters: dict[str, tuple[str, str]] = {}
-        self._has_idle_threads = unit.threads > 1 and run.is_for_threads
+        self.threads = unit.threads if unit.threads > 1 and run.is_worth_threads(unit.alignment) else 1
+        self._has_idle_threads = self.threads > 1 and not run.scratch
+
+    @contextmanager
+    def sharing_scratch(self, part: float = 1) -> Iterator[None]:
+        """Promises that the rounds of the shared loops inside write different scratch. Each is a `part` of the run."""
+        before = self._has_idle_threads
+        if self.run.scratch:
+            self._has_idle_threads = self.threads > 1 and self.run.is_worth_threads(self.unit.alignment, part)
+        yield
+        self._has_idle_threads = before
 
     @contextmanager
     def shared_loop(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from alohac.backends.emit.code import ZERO, Code, Index
+from alohac.backends.emit.code import ZERO, Code, Index, address
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.epilogue import accumulator
@@ -11,7 +11,7 @@ from alohac.backends.kernels.loops import Blocks, blocks_of
 from alohac.backends.kernels.products import Products
 from alohac.ir.types import ceil_div
 
-_LINE_FLOATS = 16
+_LINE_WORDS = 16
 
 
 @dataclass(frozen=True)
@@ -52,15 +52,15 @@ class Sum:
 def prefetch_next(
     f: Function, pointer: str, start: Index, shape: tuple[int, int], rows: Sequence[Blocks], row: Index, step: Index
 ) -> None:
-    """In each step of each tile of `rows`, asks for a share of the floats that follow a block of `shape`."""
+    """In each step of each tile of `rows`, asks for a share of the words that follow a block of `shape`."""
     f.include("prefetch.h")
     (depth, width), tiles = shape, sum(len(run.starts) for run in rows)
     share, tile = (
         ceil_div(width, tiles),
         Index.of(f"{row} / {rows[0].width}") if row.terms else ZERO + row.offset // rows[0].width,
     )
-    at = start + depth * width + (tile * depth + step) * share
-    f.row([f"prefetch({pointer}, {at + line});" for line in range(0, share, _LINE_FLOATS)])
+    at = (tile * depth + step) * share + depth * width
+    f.row([f"prefetch({address(pointer, start)}, {at + line});" for line in range(0, share, _LINE_WORDS)])
 
 
 def multiply_block(
@@ -75,6 +75,7 @@ def multiply_block(
 ) -> Iterator[Sum]:
     """Multiplies tiles of `rows` by the first `width` columns of `right`, and yields each sum where it is complete.
 
+    `depth` counts steps, and dot products take `right` as a panel.
     With `prefetches`, the tiles share the fetching of the block that follows a dense `right`.
     """
     dialect, vectors = products.dialect, Blocks(range(1), width).vectors(products.lanes)
@@ -85,8 +86,14 @@ def multiply_block(
                 starts = [f"{accumulator(row, vector)} = {accumulator(0, vector)}" for row in range(1, run.width)]
                 f.line(f"{products.sum_type} {', '.join([f'{accumulator(0, vector)} = {zero}', *starts])};")
             with f.loop("k", range(depth)) as k:
-                inputs = {row: products.splat_input(left.pointer, left.at(first + row, k)) for row in range(run.width)}
-                loads = [dialect.load(products.weights, right.pointer, right.at(k, ZERO + at), n) for at, n in vectors]
+                start = k * products.depth
+                inputs = {n: products.splat_input(left.pointer, left.at(first + n, start)) for n in range(run.width)}
+                loads = [
+                    products.load_weights(right.pointer, right.at(start, ZERO), at * products.depth)
+                    if products.dot
+                    else dialect.load(products.weights, right.pointer, right.at(k, ZERO + at), count)
+                    for at, count in vectors
+                ]
                 if prefetches:
                     prefetch_next(f, right.pointer, right.start, (depth, width), rows, first, k)
                 product_step(f, products, inputs, loads)

@@ -25,7 +25,7 @@ def _step_cycles(isa: InstructionSet, products: Products, pixels: int, vectors: 
         return multiplies + loads + _LOOP_INSTRUCTIONS / max(1, products.unroll)
     splitting = (dot.registers - 1) * (pixels + vectors) if dot and not dot.by_lane else 0
     loading = (pixels + vectors) / isa.loads_per_cycle
-    step_bytes = vectors * isa.lanes * F32.itemsize * (isa.has_large_caches and products.x == F32)
+    step_bytes = vectors * isa.lanes * F32.itemsize * (isa.has_large_caches and products.weights.itemsize > 1)
     fetching = step_bytes / _FAR_BYTES_PER_CYCLE * (steps * step_bytes > NEAR_BYTES)
     busiest = max((multiplies + splitting) / isa.multiplies_per_cycle, loading, fetching, isa.latency)
     return busiest + loading / 20 + _LOOP_CYCLES

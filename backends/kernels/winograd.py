@@ -1,129 +1,61 @@
-"""3x3 float convolutions by Winograd's method, which needs as few as a quarter of the products.
+"""Convolutions by Winograd's method, which needs a fraction of the products.
 
 A batch of tiles is transformed to points in scratch. Each point is then one matrix product with its own weights,
-and a second transform gives the results.
+and a second transform gives the results. Bytes become 16-bit points, whose sums are a multiple of the exact ones.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
 
 import numpy as np
 
 from alohac.backends.emit.code import ZERO, Index, address
+from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
-from alohac.backends.kernels.conv import ConvKernel, layer_geometry
-from alohac.backends.kernels.costs import Work
+from alohac.backends.kernels.combinations import define_product
+from alohac.backends.kernels.conv import ConvKernel, layer_geometry, usable_dot
+from alohac.backends.kernels.costs import Work, kind_of
 from alohac.backends.kernels.epilogue import epilogue_work, is_per_channel
-from alohac.backends.kernels.isa import InstructionSet
 from alohac.backends.kernels.loops import Blocks, blocks_of, each_vector
 from alohac.backends.kernels.matrix import Matrix, multiply_block, product_work
 from alohac.backends.kernels.products import Products
-from alohac.backends.kernels.sweep import Geometry
-from alohac.backends.kernels.tiling import even_width, matrix_cycles, matrix_tile
+from alohac.backends.kernels.winograd_plan import Plan, direct_cycles, plans_under
 from alohac.ir.graph import Node
 from alohac.ir.ops import Conv
 from alohac.ir.ops.window import Axis
-from alohac.ir.types import F32, Array, ceil_div, round_up
+from alohac.ir.types import F32, I8, I16, U8, Array, Ints, ceil_div, round_up
 
-_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}  # by the side of a tile, as in winograd.h
-_TRANSFORM_CYCLES = {2: 35, 4: 120}  # for one vector of a tile's inputs, or of its results
-_MEMORY_BYTES_PER_CYCLE = 12  # for weights that no cache of the core holds
-_LEAST_GAIN = 1.2  # that is worth larger weights and scratch
-_BATCHES = 14, 16, 24, 28, 32, 48, 64  # the most tiles that are transformed together
+_LEAST_GAIN = 1.0  # that is worth larger weights and scratch
+_DIRECT = (0,)  # among the options
+_MOST_UNROLLED_POINTS = 36
 
 
-@dataclass(frozen=True)
-class _Plan:
-    isa: InstructionSet
-    geometry: Geometry
-    side: int
-    batch: int
-
-    @property
-    def span(self) -> int:
-        return self.side + 2
-
-    @property
-    def grid(self) -> tuple[int, int]:
-        return ceil_div(self.geometry.vertical.outputs, self.side), ceil_div(
-            self.geometry.horizontal.outputs, self.side
-        )
-
-    @property
-    def tiles(self) -> int:
-        return self.geometry.images * self.grid[0] * self.grid[1]
-
-    @property
-    def inputs(self) -> int:
-        return round_up(self.geometry.inputs, self.isa.lanes)
-
-    @property
-    def outputs(self) -> int:
-        return round_up(self.geometry.outputs, self.isa.lanes)
-
-    @property
-    def products(self) -> Products:
-        return Products(self.isa, F32, F32)
-
-    @cached_property
-    def register_tile(self) -> tuple[int, int]:
-        return matrix_tile(self.isa, self.products, self.batch, self.outputs, self.geometry.inputs)
-
-    @property
-    def block(self) -> int:
-        """The output channels that are finished together."""
-        return self.register_tile[1] * self.isa.lanes
-
-    def point_stride(self, channels: int) -> int:
-        """An odd number of vectors, so that the points of a tile do not compete for a set of the cache."""
-        return (self.batch * channels // self.isa.lanes | 1) * self.isa.lanes
-
-    @property
-    def scratch(self) -> dict[str, int]:
-        """Floats, by name."""
-        sizes = {"points": self.point_stride(self.inputs), "sums": self.point_stride(self.block), "patch": self.inputs}
-        return {name: size * self.span**2 for name, size in sizes.items()}
-
-    @property
-    def weight_bytes(self) -> int:
-        return self.span**2 * self.geometry.inputs * self.outputs * F32.itemsize
-
-    @property
-    def scratch_bytes(self) -> int:
-        return sum(self.scratch.values()) * F32.itemsize
-
-    def cycles(self, cache_bytes: int) -> float:
-        batches, sizes = ceil_div(self.tiles, self.batch), (self.batch, self.outputs, self.geometry.inputs)
-        multiplying = self.span**2 * matrix_cycles(self.isa, self.products, *sizes, self.register_tile)
-        fetching = self.weight_bytes / _MEMORY_BYTES_PER_CYCLE * (self.weight_bytes > cache_bytes // 2)
-        vectors = self.tiles * (self.inputs + self.outputs) // self.isa.lanes
-        return batches * (max(multiplying, fetching) + fetching / 8) + vectors * _TRANSFORM_CYCLES[self.side]
+def _choice(plan: Plan) -> Ints:
+    return plan.down.side, plan.across.side, plan.batch
 
 
-@lru_cache(maxsize=1024)
-def _best_plan(isa: InstructionSet, geometry: Geometry, cache_bytes: int) -> _Plan | None:
-    """None if direct products are about as fast."""
-    plans = []
-    for side in _POINTS:
-        tiles = _Plan(isa, geometry, side, 1).tiles
-        batches = sorted({even_width(tiles, most) for most in _BATCHES})
-        plans += [_Plan(isa, geometry, side, batch) for batch in batches]
-    # A batch must be clearly faster to deserve more of the cache.
-    best = min(plans, key=lambda plan: plan.cycles(cache_bytes) * (1 + plan.scratch_bytes / cache_bytes / 4))
-    taps = geometry.window_rows * sum(
-        len(geometry.horizontal.taps_inside(x)) for x in range(geometry.horizontal.outputs)
-    )
-    direct = taps * geometry.inputs * best.outputs / isa.lanes / isa.multiplies_per_cycle
-    return best if direct > _LEAST_GAIN * best.cycles(cache_bytes) else None
+def _spare_bits(plan: Plan) -> int:
+    """The power of two in the transforms' gain. The odd rest has an inverse modulo 2^32."""
+    gain = plan.down.gain * plan.across.gain
+    return (gain & -gain).bit_length() - 1
 
 
-def _weights_at_points(filters: Array, side: int) -> Array:
-    """From [outputs, 3, 3, inputs] to [points, outputs, inputs], with the divisors of the interpolation."""
-    points = _POINTS[side]
-    rows = [np.array([1, at, at * at]) / np.prod([at - other for other in points if other != at]) for at in points]
-    spread = np.array([*rows, [0, 0, 1]])
-    by_tap = filters.reshape(len(filters), 9, -1).swapaxes(0, 1).reshape(9, -1)
-    return np.asarray(np.kron(spread, spread) @ by_tap, F32).reshape(-1, len(filters), filters.shape[-1])
+def _largest_sum(filters: Array) -> int:
+    """In magnitude, of any bytes."""
+    rows = filters.reshape(len(filters), -1)
+    return 255 * max(int(abs(part.sum(axis=1, dtype=np.int64)).max()) for part in (rows.clip(min=0), rows.clip(max=0)))
+
+
+def _weight_panels(filters: Array, plan: Plan) -> Array:
+    """From [outputs, taps..., inputs] to the order of reading: block of outputs, point, step."""
+    products, taps = plan.products, plan.geometry.taps
+    by_tap = products.padded(filters.reshape(len(filters), taps, -1).swapaxes(0, 1))
+    by_tap = np.pad(by_tap, [(0, 0), (0, 0), (0, -by_tap.shape[-1] % products.depth)])
+    weigh, panels = np.kron(plan.down.weigh, plan.across.weigh), []
+    for first in range(0, plan.outputs, plan.block):
+        steps = products.panels(by_tap[:, first : first + plan.block], plan.block)
+        panels.append((weigh @ steps).astype(products.weights).reshape(-1))
+    return np.concatenate(panels)
 
 
 @dataclass(frozen=True)
@@ -132,131 +64,180 @@ class WinogradKernel(ConvKernel):
 
     name = "winograd"
 
-    def _winograd(self, node: Node) -> _Plan | None:
-        op, geometry = node.op, layer_geometry(node, node.rows)
-        axes = geometry.vertical, geometry.horizontal
-        is_plain = isinstance(op, Conv) and op.groups == 1 and not op.planar and node.inputs[0].dtype == F32
-        if not (is_plain and all((axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in axes)):
-            return None
-        return _best_plan(self.isa, geometry, self.cache_bytes)
+    def _plans(self, node: Node) -> list[Plan]:
+        op, geometry, (x, weights) = node.op, layer_geometry(node, node.rows), node.inputs[:2]
+        is_plain = isinstance(op, Conv) and op.groups == 1 and not op.planar and not op.four_bit
+        if not (is_plain and geometry.taps > 1 and geometry.vertical.dilation == geometry.horizontal.dilation == 1):
+            return []
+        products = direct = Products(self.isa, x.dtype, weights.dtype, usable_dot(self.isa, node))
+        if x.dtype != F32:
+            if (x.dtype, weights.dtype) != (U8, I8) or not direct.dot:
+                return []
+            products = Products(self.isa, I16, I16, self.isa.dots_for(I16, I16)[0])
+        plans = plans_under(direct_cycles(direct, geometry) / _LEAST_GAIN, products, geometry, self.cache_bytes)
+        largest = _largest_sum(weights.array) if plans and x.dtype != F32 else 0
+        return [plan for plan in plans if largest << _spare_bits(plan) < 2**31]
+
+    def options(self, node: Node) -> list[Ints]:
+        return [*map(_choice, self._plans(node)), _DIRECT]
+
+    def _winograd(self, node: Node, rows: range) -> Plan | None:
+        plans = {_choice(plan): plan for plan in self._plans(node)} if rows == node.rows else {}
+        return plans.get(self.tuning.pick(self.name, node, [*plans, _DIRECT]))
 
     def limitation(self, node: Node) -> str | None:
-        return super().limitation(node) or (None if self._winograd(node) else "it would gain nothing by the method")
+        return super().limitation(node) or (None if self._plans(node) else "it would gain nothing by the method")
 
     def scratch_bytes(self, node: Node, rows: range) -> int:
-        plan = self._winograd(node)
-        return plan.scratch_bytes if plan and rows == node.rows else 0
+        plan = self._winograd(node, rows)
+        return plan.scratch_bytes if plan else super().scratch_bytes(node, rows)
 
     def work(self, node: Node) -> Work:
-        plan = self._winograd(node)
-        assert plan
-        work, points = epilogue_work(node, self.isa.lanes, plan.geometry.outputs), plan.span**2
-        batch = product_work(plan.products, (plan.batch, plan.geometry.inputs, plan.outputs), plan.register_tile)
-        work.add(points * ceil_div(plan.tiles, plan.batch), batch).add(1, call=1)
-        vectors = points * plan.tiles * (plan.inputs + plan.outputs) / self.isa.lanes
-        return work.add(vectors, float_load=1, float_op=plan.side, float_store=1)
+        if not (plan := self._winograd(node, node.rows)):
+            return super().work(node)
+        work, kind = epilogue_work(node, self.isa.lanes, plan.geometry.outputs), kind_of(plan.products.x)
+        batch = product_work(plan.products, (plan.batch, plan.steps, plan.outputs), plan.register_tile)
+        work.add(plan.points * ceil_div(plan.tiles, plan.batch), batch).add(1, call=1)
+        vectors = plan.points * plan.tiles * (plan.input_words + plan.outputs) / self.isa.lanes
+        return work.add(vectors, {f"{kind}_load": 1, f"{kind}_op": plan.across.side, f"{kind}_store": 1})
 
     def write(self, f: Function) -> str:
-        plan = self._winograd(f.node)
-        if f.run.is_partial or not plan:
+        if not (plan := self._winograd(f.node, f.run.rows)):
             return super().write(f)
-        _Writer(f, plan, plan.products.writing_to(f.unit), self.cache_bytes).write()
-        return f"3x3 window, in batches of {plan.batch} tiles of {plan.side}x{plan.side} pixels"
+        divided = plan.divided(f.threads) if f.threads > 1 else None
+        _Writer(f, plan := divided or plan, plan.products.writing_to(f.unit)).write(f.threads if divided else 1)
+        window = f"{plan.geometry.vertical.taps}x{plan.geometry.horizontal.taps}"
+        return f"{window} window, in batches of {plan.batch} tiles of {plan.down.side}x{plan.across.side} pixels"
 
 
 @dataclass(frozen=True)
 class _Writer:
     f: Function
-    plan: _Plan
+    plan: Plan
     products: Products
-    cache_bytes: int
 
-    def write(self) -> None:
-        f, plan, products, offset = self.f, self.plan, self.products, 0
-        f.include("winograd.h")
-        for name, size in plan.scratch.items():
-            f.scratch(name, F32, offset)
-            offset += size * F32.itemsize
-        weights = products.padded(_weights_at_points(f.node.inputs[1].array, plan.side))
-        blocks = [weights[:, first : first + plan.block] for first in range(0, plan.outputs, plan.block)]
-        f.table("weights", np.concatenate([block.transpose(0, 2, 1).reshape(-1) for block in blocks]))
-        f.table("bias", products.padded(f.node.inputs[2].array[None]))
-        with f.loop("first", range(0, plan.tiles, plan.batch)) as first:
-            left = first * -1 + plan.tiles
-            is_short = plan.tiles % plan.batch  # then the last products include stale tiles, which nothing reads
-            f.line(f"const int tiles = {f'{left} < {plan.batch} ? {left} : ' * bool(is_short)}{plan.batch};")
-            with f.block("for (int tile = 0; tile < tiles; tile++)"):
-                self._transform_input(self._locate(first))
-            for run in blocks_of(plan.geometry.outputs, plan.block):
-                with f.loop("channel", run.starts) as channel:
-                    self._multiply(channel, round_up(run.width, products.lanes))
-                    with f.block("for (int tile = 0; tile < tiles; tile++)"):
-                        self._finish(self._locate(first), channel, run)
+    def write(self, shares: int) -> None:
+        """Each of the `shares` has its own scratch and batches. With one, threads share each phase of a batch."""
+        f, plan, products, (_, filters, bias, *_) = self.f, self.plan, self.products, self.f.node.inputs
+        assert isinstance(f.node.op, Conv)
+        f.include("winograd.h" if products.x == F32 else "winograd_bytes.h")
+        f.table("weights", _weight_panels(filters.array, plan))
+        f.table("bias", products.padded(products.bias(bias.array, filters.array, f.node.op.zero_point)[None]))
+        batches = ceil_div(plan.tiles, plan.batch)
+        with f.sharing_scratch(), f.shared_loop("share", range(shares), scoped=False) as share:
+            for name, dtype, offset in (("points", products.x, 0), ("sums", products.sum, plan.points_bytes)):
+                start = address(f.scratch(f"all_{name}", dtype, offset), share * (plan.scratch_bytes // dtype.itemsize))
+                f.line(f"{C_TYPES[dtype]} *const {name} = {start};")
+            begin, end = (f"({share + more}) * {batches} / {shares} * {plan.batch}" for more in (0, 1))
+            header = f"for (int first = {begin}; first < {end}; first += {plan.batch})"
+            with f.block(header) if shares > 1 else f.loop("first", range(0, plan.tiles, plan.batch)) as first:
+                self._batch(first or Index.of("first"))
+
+    def _batch(self, first: Index) -> None:
+        """If the last batch is short, its products include stale tiles, which nothing reads."""
+        f, plan, left = self.f, self.plan, first * -1 + self.plan.tiles
+        f.line(f"const int tiles = {f'{left} < {plan.batch} ? {left} : ' * bool(plan.tiles % plan.batch)}{plan.batch};")
+        with f.shared_loop("tile", range(plan.batch), bounds=("0", "tiles")):
+            self._transform_input(self._locate(first))
+        for run in blocks_of(plan.geometry.outputs, plan.block):
+            with f.loop("channel", run.starts) as channel:
+                self._multiply(channel, round_up(run.width, self.products.lanes))
+                with f.shared_loop("tile", range(plan.batch), bounds=("0", "tiles")):
+                    self._finish(self._locate(first), channel, run)
 
     def _locate(self, first: Index) -> Index:
         """Declares the `top` and the `left` of a tile's results, and returns its image."""
-        (down, across), side, number = self.plan.grid, self.plan.side, first + Index.of("tile")
-        self.f.line(f"const int top = ({number}) / {across} % {down} * {side}, left = ({number}) % {across} * {side};")
-        return Index.of(f"({number}) / {down * across}") if self.plan.geometry.images > 1 else ZERO
+        plan, (down, across), number = self.plan, self.plan.grid, first + Index.of("tile")
+        top, left = f"({number}) / {across} % {down} * {plan.down.side}", f"({number}) % {across} * {plan.across.side}"
+        self.f.line(f"const int top = {top}, left = {left};")
+        return Index.of(f"({number}) / {down * across}") if plan.geometry.images > 1 else ZERO
 
-    def _transform_input(self, image: Index) -> None:
-        """A tile that meets the padding is first copied to `patch`."""
-        f, plan, geometry, span = self.f, self.plan, self.plan.geometry, self.plan.span
-        down, across, depth, x = geometry.vertical, geometry.horizontal, geometry.inputs, f.reads("x", f.node.inputs[0])
-        row, column = Index.of("top") + -down.before, Index.of("left") + -across.before
+    def _pass(self, name: str, count: int) -> str:
+        """The header of a loop over the lines of a tile, which is unrolled if the tile can stay in registers."""
+        is_small = self.plan.points <= _MOST_UNROLLED_POINTS
+        return f"WINOGRAD_EACH({name}, {count})" if is_small else f"for (int {name} = 0; {name} < {count}; {name}++)"
 
-        def pixel(row: Index, column: Index) -> str:
-            return address(x, (image * down.size + row) * geometry.row_stride + column * depth)
+    def _find_pixels(self, image: Index) -> None:
+        """Points `pixels` at those under a tile, or at one of padding."""
+        f, plan, geometry, x = self.f, self.plan, self.plan.geometry, self.f.node.inputs[0]
+        assert isinstance(f.node.op, Conv)
+        down, across, rows, columns = geometry.vertical, geometry.horizontal, plan.down.span, plan.across.span
+        row, column = Index.of("top") * down.stride + -down.before, Index.of("left") * across.stride + -across.before
+        i, j, each = Index.of("i"), Index.of("j"), f"WINOGRAD_EACH(j, {columns}) pixels[i * {columns} + j]"
+        at = (image * down.size + row + i) * geometry.row_stride + (column + j) * geometry.inputs
+        pixel, padding = address(f.reads("x", x), at), np.full(geometry.inputs, f.node.op.zero_point, x.dtype)
 
         def inside(start: Index, size: int, axis: Axis) -> str:
             return f"{start} >= 0 && {start + size} <= {axis.size}"
 
-        f.line(f"const bool is_clear = {inside(row, span, down)} && {inside(column, span, across)};")
-        with f.block("if (!is_clear)"), f.loop("i", range(span)) as i, f.loop("j", range(span)) as j:
-            f.line(f"const bool is_pixel = {inside(row + i, 1, down)} && {inside(column + j, 1, across)};")
-            for channel, count in each_vector(f, "k", depth, plan.isa.lanes):
-                at = (image * down.size + row + i) * geometry.row_stride + (column + j) * depth + channel
-                value = f"is_pixel ? {self.products.dialect.load(F32, x, at, count)} : vf32_splat(0.0f)"
-                f.line(self.products.dialect.store(F32, "patch", (i * span + j) * depth + channel, value, count))
-        f.line(f"const float *in = is_clear ? {pixel(row, column)} : patch;")
-        f.line(f"const int stride = is_clear ? {geometry.row_stride} : {span * depth};")
-        for channel, count in each_vector(f, "k", depth, plan.isa.lanes):
-            source, to = address("in", channel), address("points", Index.of("tile") * plan.inputs + channel)
-            strides = plan.point_stride(plan.inputs)
-            f.line(f"winograd_input({plan.side}, {source}, stride, {depth}, {count}, {to}, {strides});")
+        f.line(f"const {C_TYPES[x.dtype]} *pixels[{rows * columns}];")
+        with f.block(f"if ({inside(row, rows, down)} && {inside(column, columns, across)})"):
+            f.line(f"for (int i = 0; i < {rows}; i++) {each} = {pixel};")
+        with f.block("else"), f.block(f"for (int i = 0; i < {rows}; i++)"):
+            f.line(f"const bool is_row = {inside(row + i, 1, down)};")
+            f.line(f"{each} = is_row && {inside(column + j, 1, across)} ? {pixel} : {f.table('padding', padding)};")
+
+    def _transform_input(self, image: Index) -> None:
+        f, plan, down, across, depth = self.f, self.plan, self.plan.down, self.plan.across, self.products.depth
+        vector, load = ("vf32", "vf32_load_first") if self.products.x == F32 else ("vi16", "vi16_load_u8")
+        spread_across, spread_down = (define_product(f.unit, "spread", own.spread, vector) for own in (across, down))
+        self._find_pixels(image)
+        for channel, count in each_vector(f, "k", plan.geometry.inputs, self.products.lanes * depth, scoped=True):
+            f.line(f"{vector} line[{max(across.span, down.points)}], across[{across.points * down.span}];")
+            with f.block(self._pass("i", down.span)):
+                pixel = address(f"pixels[i * {across.span} + j]", channel)
+                f.line(f"WINOGRAD_EACH(j, {across.span}) line[j] = {load}({pixel}, {count});")
+                f.line(f"{spread_across}(line, across + i, {down.span});")
+            with f.block(self._pass("j", across.points)):
+                point = (Index.of("i") * across.points + Index.of("j")) * plan.point_stride(plan.input_words)
+                to = address("points", (point + Index.of("tile") * plan.input_words) * depth + channel)
+                f.line(f"{spread_down}(across + j * {down.span}, line, 1);")
+                f.line(f"WINOGRAD_EACH(i, {down.points}) {vector}_store({to}, line[i]);")
 
     def _multiply(self, channel: Index, width: int) -> None:
-        f, plan, depth = self.f, self.plan, self.plan.geometry.inputs
-        with f.loop("point", range(plan.span**2)) as point:
-            points = Matrix("points", plan.inputs, start=point * plan.point_stride(plan.inputs))
-            weights = Matrix("weights", width, start=(channel * plan.span**2 + point * width) * depth)
+        f, plan, products, depth = self.f, self.plan, self.products, self.products.depth
+        with f.shared_loop("point", range(plan.points)) as point:
+            start = point * (plan.point_stride(plan.input_words) * depth)
+            points = Matrix("points", plan.input_words * depth, start=start)
+            weights = Matrix("weights", width, start=(channel * plan.points + point * width) * (plan.steps * depth))
             sums = Matrix("sums", plan.block, start=point * plan.point_stride(plan.block))
-            rows = blocks_of(plan.batch, plan.register_tile[0])
-            is_far = plan.weight_bytes > self.cache_bytes // 4
-            for total in multiply_block(f, self.products, points, weights, rows, depth, width, is_far):
-                f.line(self.products.dialect.store(F32, "sums", sums.at(total.row, ZERO + total.column), total.name))
+            rows, is_far = blocks_of(plan.batch, plan.register_tile[0]), plan.weight_bytes > plan.cache_bytes // 4
+            for total in multiply_block(f, products, points, weights, rows, plan.steps, width, is_far):
+                at = sums.at(total.row, ZERO + total.column)
+                f.line(products.dialect.store(products.sum, "sums", at, total.name))
 
     def _finish(self, image: Index, channel: Index, run: Blocks) -> None:
-        f, plan, geometry, vectors, side = self.f, self.plan, self.plan.geometry, self.products.dialect, self.plan.side
-        op, extras, result = f.node.op, f.node.inputs[3:], f.node.output
-        assert isinstance(op, Conv)
+        f, plan, geometry, vectors = self.f, self.plan, self.plan.geometry, self.products.dialect
+        down, across, vector, i, j = plan.down, plan.across, self.products.sum_type, Index.of("i"), Index.of("j")
+        collect_down, collect_across = (
+            define_product(f.unit, "collect", own.collect, vector) for own in (down, across)
+        )
         height, width = geometry.vertical.outputs, geometry.horizontal.outputs
         f.line(f"const int at = {((image * height + Index.of('top')) * width + Index.of('left')) * geometry.outputs};")
-        row, column = Index.of("i"), Index.of("j")
         for offset, count in each_vector(f, "k", run.width, vectors.lanes, scoped=True):
-            sums, own = address("sums", Index.of("tile") * plan.block + offset), channel + offset
-            at = Index.of("at") + (row * width + column) * geometry.outputs + own
-            f.line(f"vf32 results[{side * side}];")
-            f.line(f"winograd_output({side}, {sums}, {plan.point_stride(plan.block)}, results);")
-            f.line(f"const vf32 start = {vectors.load(F32, 'bias', own)};")
-            operands = [f"vf32_add(results[{row * side + column}], start)"]
-            for number, extra in enumerate(extras, 1):
-                index = ZERO if extra.type.size == 1 else own if is_per_channel(extra) else at
-                operands.append(
-                    vectors.read(extra.dtype, f.reads(f"extra{number}", extra), index, count, extra.type.size > 1)
-                )
-            value = vectors.apply(op.then, operands, [value.dtype for value in f.node.inputs[2:]])
-            limits = [f"top + i < {height}"] * bool(height % side) + [f"left + j < {width}"] * bool(width % side)
-            with f.block(f"WINOGRAD_EACH(i, {side}) WINOGRAD_EACH(j, {side})"):
-                guard = f"if ({' && '.join(limits)}) " if limits else ""
-                f.line(guard + vectors.store(result.dtype, f.writes("y", result), at, value, count))
+            own, point = channel + offset, (i * across.points + j) * plan.point_stride(plan.block)
+            f.line(f"{vector} line[{max(down.points, across.side)}], down[{down.side * across.points}];")
+            with f.block(self._pass("j", across.points)):
+                load = vectors.load(self.products.sum, "sums", point + Index.of("tile") * plan.block + offset)
+                f.line(f"WINOGRAD_EACH(i, {down.points}) line[i] = {load};")
+                f.line(f"{collect_down}(line, down + j, {across.points});")
+            f.line(f"const {vector} start = {vectors.load(self.products.sum, 'bias', own)};")
+            is_row = f.block(f"if (top + i < {height})") if height % down.side else nullcontext()
+            guard = f" if (left + j < {width})" * bool(width % across.side)
+            with f.block(self._pass("i", down.side)), is_row:
+                f.line(f"{collect_across}(down + i * {across.points}, line, 1);")
+                with f.block(f"WINOGRAD_EACH(j, {across.side}){guard}"):
+                    self._store(Index.of("at") + (i * width + j) * geometry.outputs + own, own, count)
+
+    def _store(self, at: Index, channel: Index, count: int) -> None:
+        f, plan, vectors, total = self.f, self.plan, self.products.dialect, "line[j]"
+        assert isinstance(f.node.op, Conv)
+        if (gain := plan.down.gain * plan.across.gain) > 1:
+            total = f"winograd_divide({total}, {pow(gain >> _spare_bits(plan), -1, 2**32)}u, {_spare_bits(plan)})"
+        operands = [f"{self.products.sum_type}_add({total}, start)"]
+        for number, extra in enumerate(f.node.inputs[3:], 1):
+            index = ZERO if extra.type.size == 1 else channel if is_per_channel(extra) else at
+            pointer = f.reads(f"extra{number}", extra)
+            operands.append(vectors.read(extra.dtype, pointer, index, count, extra.type.size > 1))
+        value = vectors.apply(f.node.op.then, operands, [value.dtype for value in f.node.inputs[2:]])
+        f.line(vectors.store(f.node.output.dtype, f.writes("y", f.node.output), at, value, count))

@@ -82,7 +82,8 @@ class Workload:
         for value in node.outputs:
             move(value, value.type.nbytes * share, is_read=False)
         cycles = demand.cycles * share + _CYCLES_PER_PARTIAL_RUN * (share < 1)
-        if run.core == self._machine.cpu and self.target.threads > 1 and run.is_for_threads:
+        has_threads = run.core == self._machine.cpu and self.target.threads > 1
+        if has_threads and not run.scratch and run.is_worth_threads(self.target.alignment):
             return Task(self._machine.cpus, cycles / self.target.threads, traffic)
         return Task(kernel.cores(node), cycles, traffic)
 

@@ -1,0 +1,163 @@
+"""Chooses the tiles and batches of Winograd's method from a model of its cycles."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+from alohac.backends.kernels.combinations import operations_of
+from alohac.backends.kernels.interpolation import Transform, transform_of
+from alohac.backends.kernels.products import Products
+from alohac.backends.kernels.sweep import Geometry, columns_of
+from alohac.backends.kernels.tiling import even_width, matrix_cycles, matrix_tile
+from alohac.ir.ops.window import Axis
+from alohac.ir.types import F32, ceil_div, round_up
+
+_SIDES = range(2, 7)
+_MOST_TAPS = 16
+_MOST_LIVE_VECTORS = 96  # between the two passes of a transform, on the stack
+_BATCHES = 14, 16, 24, 28, 32, 48, 64  # the most tiles that are transformed together
+_SHORTLIST = 3  # shapes of tile whose batches are compared
+_MEMORY_BYTES_PER_CYCLE = 12  # for weights that no cache of the core holds
+_CACHE_BYTES_PER_CYCLE = 48
+_OPERATION_CYCLES, _MOVE_CYCLES = 0.4, 1.7  # of a transform: for its arithmetic, and for each of its points
+_WORD = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A point of the inputs is a float, or 16 bits. Either way, a step of `products` takes one word of them."""
+
+    products: Products
+    geometry: Geometry
+    cache_bytes: int
+    down: Transform
+    across: Transform
+    batch: int = 1
+
+    @property
+    def points(self) -> int:
+        return self.down.points * self.across.points
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        vertical, horizontal = self.geometry.vertical, self.geometry.horizontal
+        return ceil_div(vertical.outputs, self.down.side), ceil_div(horizontal.outputs, self.across.side)
+
+    @property
+    def tiles(self) -> int:
+        return self.geometry.images * math.prod(self.grid)
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.geometry.inputs, self.products.depth)
+
+    @property
+    def input_words(self) -> int:
+        return round_up(self.steps, self.products.lanes)
+
+    @property
+    def outputs(self) -> int:
+        return round_up(self.geometry.outputs, self.products.lanes)
+
+    @cached_property
+    def register_tile(self) -> tuple[int, int]:
+        return matrix_tile(self.products.isa, self.products, self.batch, self.outputs, self.steps)
+
+    @property
+    def block(self) -> int:
+        """The output channels that are finished together."""
+        return self.register_tile[1] * self.products.lanes
+
+    def point_stride(self, words: int) -> int:
+        """An odd number of vectors, so that the points of a tile do not compete for a set of the cache."""
+        return (self.batch * words // self.products.lanes | 1) * self.products.lanes
+
+    @property
+    def points_bytes(self) -> int:
+        return self.points * self.point_stride(self.input_words) * _WORD
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.points_bytes + self.points * self.point_stride(self.block) * _WORD
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.points * self.steps * self.outputs * _WORD
+
+    @cached_property
+    def _transform_cycles(self) -> float:
+        down, across = self.down, self.across
+        spreading = down.span * operations_of(across.spread) + across.points * operations_of(down.spread)
+        collecting = across.points * operations_of(down.collect) + down.side * operations_of(across.collect)
+        operations = spreading * self.input_words + collecting * self.outputs
+        moves = self.points * (self.input_words + self.outputs)
+        return self.tiles * (operations * _OPERATION_CYCLES + moves * _MOVE_CYCLES) / self.products.lanes
+
+    def _with_products(self, batches: int, multiplying: float) -> float:
+        is_far = self.weight_bytes > self.cache_bytes // 2
+        fetching = self.weight_bytes / (_MEMORY_BYTES_PER_CYCLE if is_far else _CACHE_BYTES_PER_CYCLE)
+        return batches * (max(multiplying, fetching) + fetching / 8) + self._transform_cycles
+
+    @property
+    def least_cycles(self) -> float:
+        """With any batch."""
+        products = self.points * self.tiles * self.steps * self.outputs / self.products.lanes
+        return self._with_products(1, products * step_cycles(self.products))
+
+    @cached_property
+    def cycles(self) -> float:
+        """A batch must be clearly faster to deserve more of the cache."""
+        sizes = self.batch, self.outputs, self.steps
+        multiplying = self.points * matrix_cycles(self.products.isa, self.products, *sizes, self.register_tile)
+        cycles = self._with_products(ceil_div(self.tiles, self.batch), multiplying)
+        return cycles * (1 + self.scratch_bytes / self.cache_bytes / 8)
+
+    def divided(self, threads: int) -> "Plan | None":
+        """Smaller batches, of which each thread has one in the same scratch, unless phases are better shared."""
+        room = self.scratch_bytes // threads
+        rounds = ceil_div(self.tiles, self.batch // threads * threads or 1)
+        batches = {ceil_div(self.tiles, count * threads) for count in range(rounds, 2 * rounds + 1)}
+        plans = [plan for batch in sorted(batches)[-4:] if (plan := replace(self, batch=batch)).scratch_bytes <= room]
+        best = min(plans, key=lambda plan: plan.cycles, default=None)
+        # Shared phases hand every point from one core to another.
+        return best if best and best.cycles < self.cycles + 2 * self._transform_cycles else None
+
+
+def step_cycles(products: Products) -> float:
+    """An emulated dot product of bytes is one of halves for each register that an operand takes."""
+    return (products.dot.registers if products.dot else 1) / products.isa.multiplies_per_cycle
+
+
+def _taps_inside(axis: Axis) -> int:
+    return sum(len(run.starts) * len(run.inside[0]) for run in columns_of(axis, 1))
+
+
+def direct_cycles(products: Products, geometry: Geometry) -> float:
+    taps = geometry.window_rows * _taps_inside(geometry.horizontal)
+    return taps * geometry.inputs / products.depth * ceil_div(geometry.outputs, products.lanes) * step_cycles(products)
+
+
+def _transforms(axis: Axis, is_whole: bool) -> list[Transform]:
+    sides = [side for side in _SIDES if side <= axis.outputs and axis.taps > axis.stride]
+    transforms = (
+        transform_of(side, axis.taps, axis.stride, is_whole) for side in sides or [1] if axis.taps <= _MOST_TAPS
+    )
+    return list(filter(None, transforms))
+
+
+@lru_cache(maxsize=1024)
+def plans_under(limit: float, products: Products, geometry: Geometry, cache_bytes: int) -> list[Plan]:
+    """The best batches of the best shapes of tile that take fewer cycles, fastest first."""
+    axes = (_transforms(axis, products.x != F32) for axis in (geometry.vertical, geometry.horizontal))
+    shapes = [
+        Plan(products, geometry, cache_bytes, down, across)
+        for down, across in itertools.product(*axes)
+        if max(down.span, down.side) * across.points <= _MOST_LIVE_VECTORS and down.side * across.side > 1
+    ]
+    plans = []
+    for shape in sorted(shapes, key=lambda shape: shape.least_cycles)[:_SHORTLIST]:
+        if shape.least_cycles < limit:
+            batches = sorted({even_width(shape.tiles, most) for most in _BATCHES})
+            plans += sorted((replace(shape, batch=batch) for batch in batches), key=lambda plan: plan.cycles)[:2]
+    return sorted((plan for plan in plans if plan.cycles < limit), key=lambda plan: plan.cycles)
