@@ -173,11 +173,11 @@ class ConvKernel(LayerKernel):
         prefetches = self.isa.has_large_caches and products.x == F32 and is_large and is_matrix
         sums = _Sums(f, products, sweep, geometry.inputs // groups, padded, pixels * prefetches)
         if self._stages_sums(f.node, products):
-            staging = StagedEpilogue(f, Vectors(f.unit, self.isa), sweep)
+            staging = StagedEpilogue(f, self.isa, sweep)
             tiles, finish = sweep.tiles(pixels, width, end_pixels=staging.finish), staging.store
         else:
             tiles = sweep.tiles(pixels, width, sums.begin_block if products.unpacks or is_large else None)
-            finish = Epilogue(f, products.dialect, sweep, self.isa.single_issue).store
+            finish = Epilogue(f, products.dialect, sweep, self.isa).store
         for tile in tiles:
             sums.accumulate(tile)
             finish(tile)

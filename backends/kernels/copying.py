@@ -3,7 +3,8 @@
 import math
 from typing import TypeAlias
 
-from alohac.backends.emit.code import Index, address
+from alohac.backends.emit.code import Code, Index, address
+from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.isa import InstructionSet
@@ -16,6 +17,7 @@ Position: TypeAlias = tuple[str, Index]  # a pointer, and an index from it
 _INLINE_BYTES = 16
 _TILE = 16  # elements on a side of a transposed tile
 _SQUARE = 4  # on a side of what `transpose_square` moves
+_PLANE_RUN = 64
 _MAX_VECTORS = 64  # in a run that is moved without the C library
 
 
@@ -42,6 +44,12 @@ def _is_in_squares(isa: InstructionSet | None, dtype: DType, across: Dimension, 
     return _has_fast_floats(isa, dtype) and inner.strides[1] == 1 and min(across.size, inner.size) >= _SQUARE
 
 
+def _interleaves(isa: InstructionSet | None, across: Dimension, inner: Dimension) -> bool:
+    """Whether a few long planes become the channels of pixels."""
+    is_dense = (across.strides[1], inner.strides[1]) == (inner.size, 1)
+    return bool(isa and isa.shuffles and is_dense and inner.size <= _SQUARE and across.size >= _PLANE_RUN)
+
+
 def _is_in_vectors(isa: InstructionSet, dtype: DType, inner: Dimension) -> bool:
     is_short = isa.lanes <= inner.size <= _MAX_VECTORS * isa.lanes
     return _has_fast_floats(isa, dtype) and inner.strides == (1, 1) and is_short
@@ -64,12 +72,15 @@ def write_copy(
 ) -> None:
     (x, x_start), (y, y_start), (outer, across, inner) = source, target, _dimensions(copy)
     in_squares = across and _is_in_squares(isa, dtype, across, inner)
-    if across and not in_squares and inner.size <= _TILE:
+    in_planes = across and not in_squares and _interleaves(isa, across, inner)
+    if across and not (in_squares or in_planes) and inner.size <= _TILE:
         (*outer, _), across = collapsed(copy.shape, [copy.source_strides, copy.target_strides]), None
     with nest(f, outer, 2, "c") as (read, written):
         source, target = (x, x_start + read + copy.source_offset), (y, y_start + written + copy.target_offset)
         if across and in_squares:
             _squares(f, across, inner, source, target)
+        elif across and in_planes:
+            _planes(f, dtype, across, inner, source, target)
         elif inner.strides != (1, 1):
             _elements(f, across or Dimension(1, (0, 0)), inner, source, target)
         elif isa and _is_in_vectors(isa, dtype, inner):
@@ -91,6 +102,18 @@ def _elements(f: Function, across: Dimension, inner: Dimension, source: Position
         ):
             read, written = (j * a + (first + k) * b for a, b in zip(across.strides, inner.strides, strict=True))
             f.line(f"{target[0]}[{target[1] + written}] = {source[0]}[{source[1] + read}];")
+
+
+def _planes(f: Function, dtype: DType, across: Dimension, inner: Dimension, source: Position, target: Position) -> None:
+    """Compilers turn a fixed count between pointers that cannot overlap into shuffles. The last run overlaps."""
+    body, c_type = Code(), C_TYPES[dtype]
+    with body.loop("i", range(_PLANE_RUN)) as i:
+        body.row([f"to[{i * inner.size + k}] = from[{i + k * inner.strides[0]}];" for k in range(inner.size)])
+    parameters = f"{c_type} *restrict to, const {c_type} *restrict from"
+    helper = f.unit.define_helper("interleave", "void", parameters, "\n".join(body.lines))
+    for first, count in each_vector(f, "first", across.size, _PLANE_RUN, shared=True):
+        first += count - _PLANE_RUN
+        f.line(f"{helper}({address(target[0], target[1] + first * inner.size)}, {address(source[0], source[1] + first)});")
 
 
 def _squares(f: Function, across: Dimension, inner: Dimension, source: Position, target: Position) -> None:

@@ -22,6 +22,7 @@ from alohac.backends.kernels.reference import (
     ReferenceSoftmax,
 )
 from alohac.backends.kernels.rowwise import RowwiseKernel
+from alohac.backends.kernels.sliding import SlidingKernel
 from alohac.backends.kernels.softmax import SoftmaxKernel
 from alohac.backends.kernels.winograd import WinogradKernel
 from alohac.ir.architecture import Core
@@ -33,6 +34,7 @@ def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[FunctionKernel[A
     """Without an instruction set, the plain reference loops, which integer pools and recurrent layers lack."""
     cache_bytes = core.cache_size or core.local_memory_size or _DEFAULT_CACHE_BYTES
     generated: tuple[type[GeneratedKernel[Any]], ...] = (
+        *[SlidingKernel] * bool(isa and isa.packs_bytes),
         DepthwiseKernel,
         *[WinogradKernel] * bool(isa and isa.has_large_caches),
         ConvKernel,

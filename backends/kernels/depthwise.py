@@ -133,7 +133,7 @@ class DepthwiseKernel(LayerKernel):
         sweep, pixels = Sweep(f, geometry), _tile_width(products, geometry)
         self.declare_tables(f, products)
         unrolled = self._unrolls_rows(geometry, pixels)
-        epilogue = Epilogue(f, products.dialect, sweep, self.isa.single_issue)
+        epilogue = Epilogue(f, products.dialect, sweep, self.isa)
         for tile in sweep.tiles(pixels, lanes):
             start_sums(f, products.sum_type, tile, 0, products.dialect.load(products.sum, "bias", tile.channel))
             if any(tile.columns.inside):

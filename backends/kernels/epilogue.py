@@ -2,11 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from alohac.backends.emit.code import ZERO, Index, address
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.costs import Work, formula_work
 from alohac.backends.kernels.dialects import Dialect, Vectors
+from alohac.backends.kernels.isa import InstructionSet
+from alohac.backends.kernels.narrowing import Narrowing
 from alohac.backends.kernels.loops import blocks_of, vector_counts
 from alohac.backends.kernels.sweep import Sweep, Tile
 from alohac.ir.graph import Node, Value
@@ -67,17 +71,25 @@ def channel_loads(node: Node) -> Work:
 
 
 class Epilogue:
-    def __init__(self, f: Function, vectors: Dialect, sweep: Sweep, pins: bool) -> None:
+    def __init__(self, f: Function, vectors: Dialect, sweep: Sweep, isa: InstructionSet, pins: bool = True) -> None:
         self._f = f
         self._vectors = vectors
         self._sweep = sweep
-        self._pins = pins
+        self._isa = isa
+        self._pins = pins and isa.single_issue
         start = sweep.first_result
         self._extras = {
-            f.reads(f"extra{number}", extra, 0 if is_per_channel(extra) else start): extra
+            self._pointer(f"extra{number}", extra, start): extra
             for number, extra in enumerate(f.node.inputs[3:], 1)
         }
         f.writes("y", f.node.output, start)
+
+    def _pointer(self, name: str, extra: Value, start: int) -> str:
+        """Where several pixels share a vector, what they have for each channel is repeated."""
+        repeats = self._sweep.geometry.outputs // self._f.node.output.shape[-1]
+        if repeats > 1 and is_per_channel(extra) and extra.type.size > 1:
+            return self._f.table(name, np.tile(extra.array.reshape(-1), repeats))
+        return self._f.reads(name, extra, 0 if is_per_channel(extra) else start)
 
     def _declare(self, c_type: str, name: str, base: str, index: Index) -> None:
         self._f.row([f"{c_type} *{name} = {address(base, index)};", *[f"ALOHAC_PIN({name});"] * self._pins])
@@ -90,6 +102,7 @@ class Epilogue:
         for name, extra in self._extras.items():
             index = ZERO if extra.type.size == 1 else self._sweep.channel_of(tile) if is_per_channel(extra) else at
             self._declare(f"const {C_TYPES[extra.dtype]}", f"{name}_at", name, index)
+        narrowing, results = Narrowing.of(self._isa, node.op.then, dtypes), list[tuple[str, int, int]]()
         for vector, (offset, count) in enumerate(parts):
             shared = {}  # by all pixels, and loaded first, because a store might alias it
             for name, extra in self._extras.items():
@@ -104,18 +117,23 @@ class Epilogue:
                     shared.get(name) or vectors.load(x.dtype, f"{name}_at", index, count)
                     for name, x in self._extras.items()
                 ]
-                value = vectors.apply(node.op.then, [accumulator(pixel, vector), *extras], dtypes)
-                f.line(vectors.store(node.output.dtype, "out", index, value, count))
+                value = vectors.apply(narrowing.wide if narrowing else node.op.then, [accumulator(pixel, vector), *extras], dtypes)
+                if narrowing:
+                    results.append((value, index.offset, count))
+                else:
+                    f.line(vectors.store(node.output.dtype, "out", index, value, count))
+        if narrowing:
+            narrowing.store(f, "out", sorted(results, key=lambda result: result[1]))
 
 
 class StagedEpilogue:
     """Collects scalar sums in scratch until some pixels have all their channels, and finishes those as vectors."""
 
-    def __init__(self, f: Function, vectors: Vectors, sweep: Sweep) -> None:
+    def __init__(self, f: Function, isa: InstructionSet, sweep: Sweep) -> None:
         self._f = f
-        self._vectors = vectors
+        self._vectors = vectors = Vectors(f.unit, isa)
         self._channels = sweep.geometry.outputs
-        self._epilogue = Epilogue(f, vectors, sweep, pins=False)
+        self._epilogue = Epilogue(f, vectors, sweep, isa, pins=False)
         f.scratch("sums", I32)
 
     def store(self, tile: Tile) -> None:

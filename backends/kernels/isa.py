@@ -52,6 +52,7 @@ class InstructionSet:
     latency: int = 4  # of a multiply-accumulate, in cycles
     largest_tile: tuple[int, int] = (16, 12)  # pixels and vectors
     has_large_caches: bool = False  # and memory: then weights are prefetched, and may grow severalfold for speed
+    packs_bytes: bool = False  # whether its header has the primitives of `x86_bytes.h`
     flags: tuple[str, ...] = ()  # that let gcc and clang use it
     probe: Probe | None = None
     dots: tuple[Dot, ...] = ()  # best first

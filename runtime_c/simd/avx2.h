@@ -131,8 +131,8 @@ ALOHAC_INLINE vi32 vi32_if_less(vi32 a, vi32 b, vi32 then, vi32 otherwise) {
     return _mm256_blendv_epi8(otherwise, then, _mm256_cmpgt_epi32(b, a));
 }
 ALOHAC_INLINE vi32 vi32_mul_high(vi32 a, vi32 b) {
-    const vi32 odd = _mm256_mul_epi32(_mm256_srli_epi64(a, 32), _mm256_srli_epi64(b, 32));
-    return _mm256_blend_epi32(_mm256_srli_epi64(_mm256_mul_epi32(a, b), 32), odd, 0xaa);
+    const vi32 odd = _mm256_mul_epi32(_mm256_shuffle_epi32(a, 0xf5), _mm256_shuffle_epi32(b, 0xf5));
+    return _mm256_blend_epi32(_mm256_shuffle_epi32(_mm256_mul_epi32(a, b), 0xf5), odd, 0xaa);
 }
 ALOHAC_INLINE vf32 vi32_to_float(vi32 x) { return _mm256_cvtepi32_ps(x); }
 ALOHAC_INLINE vi32 vi32_from_float(vf32 x) {
@@ -162,8 +162,15 @@ ALOHAC_INLINE vf32 vf32_if_equal(vf32 a, vf32 b, vf32 then, vf32 otherwise) {
 ALOHAC_INLINE vi32 vf32_bits(vf32 x) { return _mm256_castps_si256(x); }
 ALOHAC_INLINE vf32 vf32_from_bits(vi32 x) { return _mm256_castsi256_ps(x); }
 
+/* Packs work within each 128 bits. This puts the groups of four bytes from two rounds of them in order. */
+ALOHAC_INLINE vi32 vi32_after_packs(vi32 x) {
+    return _mm256_permutevar8x32_epi32(x, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+#define X86_WIDE(name) _mm256_##name
+
 #include "simd_math.h"
 #include "simd_wide.h"
+#include "x86_bytes.h"
 #include "x86_dots.h"
 
 #endif

@@ -101,7 +101,7 @@ ALOHAC_INLINE vi32 vi32_if_less(vi32 a, vi32 b, vi32 then, vi32 otherwise) {
     return _mm512_mask_mov_epi32(otherwise, _mm512_cmplt_epi32_mask(a, b), then);
 }
 ALOHAC_INLINE vi32 vi32_mul_high(vi32 a, vi32 b) {
-    const vi32 odd = _mm512_mul_epi32(_mm512_srli_epi64(a, 32), _mm512_srli_epi64(b, 32));
+    const vi32 odd = _mm512_mul_epi32(_mm512_shuffle_epi32(a, _MM_PERM_DDBB), _mm512_shuffle_epi32(b, _MM_PERM_DDBB));
     return _mm512_mask_shuffle_epi32(odd, 0x5555, _mm512_mul_epi32(a, b), _MM_PERM_DDBB);
 }
 ALOHAC_INLINE vf32 vi32_to_float(vi32 x) { return _mm512_cvtepi32_ps(x); }
@@ -138,8 +138,15 @@ ALOHAC_INLINE vf32 vf32_if_equal(vf32 a, vf32 b, vf32 then, vf32 otherwise) {
 ALOHAC_INLINE vi32 vf32_bits(vf32 x) { return _mm512_castps_si512(x); }
 ALOHAC_INLINE vf32 vf32_from_bits(vi32 x) { return _mm512_castsi512_ps(x); }
 
+/* Packs work within each 128 bits. This puts the groups of four bytes from two rounds of them in order. */
+ALOHAC_INLINE vi32 vi32_after_packs(vi32 x) {
+    return _mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), x);
+}
+#define X86_WIDE(name) _mm512_##name
+
 #include "simd_math.h"
 #include "simd_wide.h"
+#include "x86_bytes.h"
 #include "x86_dots.h"
 
 #endif
