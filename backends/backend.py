@@ -59,7 +59,7 @@ def integer_passes(isa: InstructionSet, byte_types: Sequence[DType] = ()) -> lis
     byte_types = byte_types or list(dict.fromkeys(dot.x for dot in isa.dots if dot.x.itemsize == 1)) or [I8, U8]
     return [
         graph_pass("integerize", "compute in integers between the conversions", partial(integerize, byte_types)),
-        graph_pass("fit-layers", "convert and pad inputs for the dot products", partial(fit_layers, isa)),
+        graph_pass("fit-layers", "reshape, convert and pad layers for the instruction set", partial(fit_layers, isa)),
     ]
 
 

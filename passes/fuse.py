@@ -4,14 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from alohac.ir.expr import Expr, Operand
-from alohac.ir.graph import Graph, Node, Value
-from alohac.ir.ops import Conv, Dense, Linear, Map, Pad, Pool, Reshape
+from alohac.ir.graph import Graph, Node, Value, constant
+from alohac.ir.ops import Conv, Linear, Map, Pad, Pool, Reshape
 from alohac.ir.ops.strided import StridedMatMul
 from alohac.ir.rewrite import Rewriter, made_by, rewrite
 from alohac.ir.target import Target
 from alohac.ir.types import Ints
 from alohac.passes.matmuls import read_through_views, write_transposed
+from alohac.passes.pooling import pool_first
 from alohac.passes.repeats import merge_repeats
 from alohac.passes.rows import fuse_rows
 from alohac.passes.simplify import merge_reshapes
@@ -60,7 +63,12 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
         return None
 
     graph = rewrite(
-        graph, partial(read_through_views, target), partial(conv_by_planes, target), pool_by_planes, merge_repeats
+        graph,
+        partial(read_through_views, target),
+        partial(conv_by_planes, target),
+        pool_by_planes,
+        merge_repeats,
+        pool_first,
     )
     # Layers go first, so that each keeps the map that narrows its sums.
     graph = fuse_maps(rewrite(_maps_before_reshapes(graph), into_layer))
@@ -73,23 +81,26 @@ def _maps_before_reshapes(graph: Graph) -> Graph:
 
 
 def _map_before_reshape(node: Node, b: Rewriter) -> Value | None:
-    """Exporters reshape between a dense layer and its activation or its residual, which would keep those apart."""
+    """A reshape between a layer and its activation or its residual would keep those apart."""
     result = node.output
-    if not isinstance(node.op, Map):
+    if not (isinstance(node.op, Map) and result.type.rank):
         return None
     reshapes = [found[0] for x in node.inputs if x.shape == result.shape and (found := b.sole_use(x, Reshape))]
-    sums = next((inner.inputs[0] for inner in reshapes if b.sole_use(inner.inputs[0], Dense)), None)
-    if sums is None or sums.shape[-1:] != result.shape[-1:]:
+    sums = next((inner.inputs[0] for inner in reshapes if b.sole_use(inner.inputs[0], Linear)), None)  # type: ignore[type-abstract]
+    if sums is None or sums.shape[-1] % result.shape[-1]:
         return None
-    if not all(x.shape == result.shape or x.type.size == max(x.shape[-1:], default=1) for x in node.inputs):
+    repeats, small = sums.shape[-1] // result.shape[-1], [x for x in node.inputs if x.shape != result.shape]
+    if not all(x.type.size == max(x.shape[-1:], default=1) and (x.is_constant or repeats == 1) for x in small):
         return None
-    inputs = [
-        sums
-        if x.producer in reshapes and x.producer.inputs[0] is sums
-        else b.reshape(x, sums.shape if x.shape == result.shape else x.shape[-1:])
-        for x in node.inputs
-    ]
-    return b.reshape(b.apply(node.op, *inputs), result.shape)
+
+    def moved(x: Value) -> Value:
+        if x.producer in reshapes and x.producer.inputs[0] is sums:
+            return sums
+        if x not in small or repeats == 1 or x.type.size == 1:
+            return b.reshape(x, x.shape[-1:] if x in small else sums.shape)
+        return constant(np.tile(x.array.reshape(-1), repeats))
+
+    return b.reshape(b.apply(node.op, *map(moved, node.inputs)), result.shape)
 
 
 def fuse_maps(graph: Graph, allowed: Callable[[Expr, Sequence[Value]], bool] = lambda expr, inputs: True) -> Graph:

@@ -24,6 +24,8 @@ def _keeps_order(node: Node, x: Value) -> bool:
 def pool_first(node: Node, b: Rewriter) -> Value | None:
     if not (isinstance(node.op, Pool) and node.op.kind == "max" and node.output.dtype in (I8, U8)):
         return None
+    if 2 * node.output.type.size > node.inputs[0].type.size:
+        return None
     # A window that lies wholly on padding gives the lowest byte, which the map would change.
     has_inputs = all(min(counts) for counts in _taps_inside(node.op, node.inputs[0]))
     x, maps = node.inputs[0], []

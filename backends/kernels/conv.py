@@ -7,7 +7,6 @@ from alohac.backends.emit.code import ZERO, Index
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.costs import Work
-from alohac.backends.kernels.dialects import Vectors
 from alohac.backends.kernels.epilogue import (
     Epilogue,
     StagedEpilogue,

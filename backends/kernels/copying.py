@@ -113,7 +113,9 @@ def _planes(f: Function, dtype: DType, across: Dimension, inner: Dimension, sour
     helper = f.unit.define_helper("interleave", "void", parameters, "\n".join(body.lines))
     for first, count in each_vector(f, "first", across.size, _PLANE_RUN, shared=True):
         first += count - _PLANE_RUN
-        f.line(f"{helper}({address(target[0], target[1] + first * inner.size)}, {address(source[0], source[1] + first)});")
+        f.line(
+            f"{helper}({address(target[0], target[1] + first * inner.size)}, {address(source[0], source[1] + first)});"
+        )
 
 
 def _squares(f: Function, across: Dimension, inner: Dimension, source: Position, target: Position) -> None:

@@ -10,8 +10,8 @@ from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.costs import Work, formula_work
 from alohac.backends.kernels.dialects import Dialect, Vectors
 from alohac.backends.kernels.isa import InstructionSet
-from alohac.backends.kernels.narrowing import Narrowing
 from alohac.backends.kernels.loops import blocks_of, vector_counts
+from alohac.backends.kernels.narrowing import Narrowing
 from alohac.backends.kernels.sweep import Sweep, Tile
 from alohac.ir.graph import Node, Value
 from alohac.ir.ops import Conv, Linear
@@ -79,8 +79,7 @@ class Epilogue:
         self._pins = pins and isa.single_issue
         start = sweep.first_result
         self._extras = {
-            self._pointer(f"extra{number}", extra, start): extra
-            for number, extra in enumerate(f.node.inputs[3:], 1)
+            self._pointer(f"extra{number}", extra, start): extra for number, extra in enumerate(f.node.inputs[3:], 1)
         }
         f.writes("y", f.node.output, start)
 
@@ -117,7 +116,9 @@ class Epilogue:
                     shared.get(name) or vectors.load(x.dtype, f"{name}_at", index, count)
                     for name, x in self._extras.items()
                 ]
-                value = vectors.apply(narrowing.wide if narrowing else node.op.then, [accumulator(pixel, vector), *extras], dtypes)
+                value = vectors.apply(
+                    narrowing.wide if narrowing else node.op.then, [accumulator(pixel, vector), *extras], dtypes
+                )
                 if narrowing:
                     results.append((value, index.offset, count))
                 else:

@@ -1,4 +1,4 @@
-"""Gives integer layers the inputs that an instruction set's dot products take. It changes no result."""
+"""Gives layers the shapes and types that an instruction set's products take. It changes no result."""
 
 import math
 from dataclasses import replace
@@ -9,6 +9,7 @@ import numpy as np
 from alohac.backends.kernels.conv import usable_dot
 from alohac.backends.kernels.depthwise import is_depthwise
 from alohac.backends.kernels.epilogue import layer_limitation
+from alohac.backends.kernels.folding import fold_pixels
 from alohac.backends.kernels.isa import Dot, InstructionSet
 from alohac.ir.builder import Builder, replaced
 from alohac.ir.expr import X, cast, integer
@@ -20,6 +21,8 @@ from alohac.passes.cleanup import share_common_subexpressions
 
 
 def fit_layers(isa: InstructionSet, graph: Graph) -> Graph:
+    if isa.has_large_caches:
+        graph = rewrite(graph, partial(fold_pixels, isa))
     if not any(is_narrow(node.inputs[0].dtype) for node in graph.nodes):
         return graph
     return share_common_subexpressions(rewrite(graph, partial(_fit_linear, isa), partial(_fit_recurrent, isa)))

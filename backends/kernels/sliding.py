@@ -21,9 +21,8 @@ from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.sweep import Geometry, Sweep, Tile, columns_of
 from alohac.backends.kernels.tiling import NEAR_BYTES, even_width
 from alohac.ir.graph import Node
-from alohac.ir.ops import Conv
 from alohac.ir.ops.window import Axis
-from alohac.ir.types import I32, I8, U8, Array, Ints, ceil_div
+from alohac.ir.types import I8, I32, U8, Array, Ints, ceil_div
 
 _DEPTH = 4
 _MAX_PIXELS = 14
@@ -62,7 +61,9 @@ class SlidingKernel(DepthwiseKernel):
         if reason := super().limitation(node):
             return reason
         down, fits = layer_geometry(node, node.rows).vertical, [x.dtype for x in node.inputs[:2]] == [U8, I8]
-        fits &= down.dilation == 1 and max(2, down.stride) <= down.taps <= _DEPTH + down.stride and down.stride <= _DEPTH
+        fits &= (
+            down.dilation == 1 and max(2, down.stride) <= down.taps <= _DEPTH + down.stride and down.stride <= _DEPTH
+        )
         return None if fits and self._dot and self.options(node) else "its window does not suit dot products of bytes"
 
     def _geometry(self, node: Node) -> Geometry:
@@ -87,7 +88,8 @@ class SlidingKernel(DepthwiseKernel):
             """Tiles overlap in their inputs, and a store packs a whole group."""
             runs = blocks_of(across.outputs, pixels)
             return sum(
-                len(run.starts) * (geometry.vertical.stride * _columns(across, run.width) + 2 * ceil_div(run.width, GROUP) + 1)
+                len(run.starts)
+                * (geometry.vertical.stride * _columns(across, run.width) + 2 * ceil_div(run.width, GROUP) + 1)
                 for run in runs
             )
 
@@ -115,7 +117,9 @@ class SlidingKernel(DepthwiseKernel):
         writer = _Writer(f, products, geometry, Epilogue(f, products.dialect, Sweep(f, geometry), self.isa), zero_point)
         # The tiles of a band come back to the same lines of the cache for each vector of channels.
         line_bytes = down.stride * _columns(across, pixels) * geometry.inputs + pixels * geometry.outputs
-        band = even_width(down.outputs, min(max(_LEAST_BAND, NEAR_BYTES // line_bytes), ceil_div(down.outputs, f.unit.threads)))
+        band = even_width(
+            down.outputs, min(max(_LEAST_BAND, NEAR_BYTES // line_bytes), ceil_div(down.outputs, f.unit.threads))
+        )
         reach = replace(across, taps=across.span + fold - 1, dilation=1)
         with (
             f.loop("image", range(geometry.images), scoped=False) as image,
@@ -161,7 +165,12 @@ class _Writer:
         ]
         used = sorted({stage * across.taps + tap for stage in range(stages) for _, tap, _ in terms})
         start = tile.channel * (stages * across.taps * _DEPTH)
-        f.row([f"const vi32 w{n} = {products.load_weights('weights', start + n * _DEPTH * products.lanes)};" for n in used])
+        f.row(
+            [
+                f"const vi32 w{n} = {products.load_weights('weights', start + n * _DEPTH * products.lanes)};"
+                for n in used
+            ]
+        )
         if terms:
             f.line(f"const vi32 padding = vi32_splat({np.full(_DEPTH, self.zero_point, U8).view(I32)[0]});")
         f.row([f"vi32 {name} = padding;" for name in names.values()])
