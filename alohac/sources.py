@@ -25,16 +25,17 @@ class Source:
 def load_source(model: ModelSource, interface: Interface | None = None) -> Source:
     """ONNX and Lark are each slow to import, so only the one that is needed is."""
     interface = interface or Interface()
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    is_ir = isinstance(model, Module) or (path and path.suffix.lower() == text.SUFFIX)
+    if is_ir and interface != Interface():
+        raise InputError("--shape, --fix, --state and --max-rounds do not apply to IR, which has settled them")
     if isinstance(model, Module):
         return Source(model, None)
-    path = Path(model) if isinstance(model, str | os.PathLike) else None
     if path and not path.is_file():
         raise InputError(f"{path} is a folder, not a model" if path.is_dir() else f"{path}: there is no such file")
     if path and path.suffix.lower() == text.SUFFIX:
         from alohac.ir.text.parser import load_module
 
-        if interface != Interface():
-            raise InputError(f"--shape, --fix, --state and --max-rounds do not apply to {path}, which has settled them")
         return Source(load_module(path), None)
     from alohac.ir.onnx_import import checked_model, import_model, load_model, serialized, with_fixed_inputs
 

@@ -2,11 +2,13 @@
 #ifndef ALOHAC_X86_DOTS_H
 #define ALOHAC_X86_DOTS_H
 
-/* Four bytes, or two 16-bit numbers, in every lane. */
+/* Four bytes, or two 16-bit numbers, in every lane. As assembly, or gcc keeps those that a neighbouring pixel will read
+ * in general registers and on the stack, which halves the speed. */
 ALOHAC_INLINE vi32 vi32_splat_group(const void *from) {
-    int32_t group;
-    memcpy(&group, from, sizeof group);
-    return vi32_splat(group);
+    typedef struct { char bytes[4]; } group;
+    vi32 x;
+    __asm__("vpbroadcastd %1, %0" : "=v"(x) : "m"(*(const group *)from));
+    return x;
 }
 
 ALOHAC_INLINE vi32 vi32_load_groups(const void *from) { return vi32_load_i32(from, sizeof(vi32) / 4); }

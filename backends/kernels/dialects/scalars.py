@@ -1,5 +1,7 @@
 """Expressions, loads and stores in plain C, of any type."""
 
+from collections.abc import Sequence
+from alohac.ir.expr import Call, Expr
 from typing import ClassVar
 
 from alohac.backends.emit.code import Index
@@ -36,6 +38,11 @@ class Scalars(Dialect):
         "min": "({1} < {0} ? {1} : {0})",
         "max": "({1} > {0} ? {1} : {0})",
     }
+    _WITH_ITSELF: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(("min", "max"), "{0}"),
+        **dict.fromkeys(("equal", "less_equal"), "((void){0}, true)"),
+        "less": "((void){0}, false)",
+    }
     _LIBRARY: ClassVar[dict[str, str]] = {"abs": "fabs", "round": "rint"}
 
     def type(self, dtype: DType) -> str:
@@ -49,6 +56,13 @@ class Scalars(Dialect):
 
     def store(self, dtype: DType, pointer: str, index: Index, value: str, count: int | None = None) -> str:
         return f"{pointer}[{index}] = {value};"
+
+    def _form(self, term: Expr, dtypes: Sequence[DType]) -> tuple[str, tuple[Expr, ...]]:
+        """Compilers warn of an integer that is compared with itself."""
+        match term:
+            case Call(name, (a, b)) if a == b and name in self._WITH_ITSELF and a.infer(dtypes).kind != "f":
+                return self._WITH_ITSELF[name], (a,)
+        return super()._form(term, dtypes)
 
     def _template(self, function: str, argument: DType, result: DType) -> str:
         if function in DTYPES:

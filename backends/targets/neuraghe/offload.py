@@ -118,7 +118,7 @@ class Offloader:
         readers = graph.readers()
 
         def split(node: Node, b: Rewriter) -> Value | None:
-            reader, *others = readers[b.original.output]
+            reader, *others = readers[b.original.output] or [None]
             is_followed = reader and not others and isinstance(reader.op, Map | Slice)
             if not (isinstance(node.op, ShiftConv) and is_followed and node.output.type.size >= _LEAST_OVERLAPPED):
                 return None
