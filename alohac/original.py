@@ -135,6 +135,11 @@ class OriginalComparison:
                     difference.relative <= self._tolerance,
                     f"{subject}: within {difference.relative:.1e} of its range",
                 )
+            elif calibration and port.name in calibration.get("chosen_outputs", ()):
+                yield (
+                    None,
+                    f"{subject}: {loss.metric} {loss.value:.2g}; near-ties decide it, so the guard judged its scores",
+                )
             elif real_data or not (calibration or is_quantized(self._model)):
                 budget = loss.budget * (_SAMPLING_MARGIN if calibration else 1)
                 agreement = f", the same top-1 on {difference.same_top} of {self._count}" * (port.value.type.size > 1)

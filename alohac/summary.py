@@ -55,7 +55,7 @@ def summarize(manifest: Manifest) -> str:
         lines.append("  with --calibrate DATA, tensors stay 16-bit between layers, and the CPU does not rescale them")
     if report or (manifest["integer_macs"] and not scales_at_run_time):
         lines += _integer_lines(manifest)
-    return "\n".join([*_layer_table(report), *lines] if report else lines)
+    return "\n".join([*_layer_table(report), *lines] if report and report["layers"] else lines)
 
 
 def _core_lines(steps: Sequence[Manifest], macs: int) -> Iterator[str]:
@@ -101,6 +101,10 @@ def _integer_lines(manifest: Manifest) -> Iterator[str]:
     if report := manifest.get("quantization"):
         samples = f"{report['held_out']} held-out samples" if report["held_out"] else "the one calibration sample"
         yield f"loss     {report['loss']:.2g} ({report['metric']}) on {samples}; the budget is {report['max_loss']:g}"
+        if chosen := report["chosen_outputs"]:
+            yield f"         judged before the choice of {_listed([repr(printable(name)) for name in chosen])}"
+        if report["all_float"]:
+            yield "         the whole model stays in float: nothing in it could be rounded within the budget"
 
 
 def _layer_table(report: Manifest) -> list[str]:

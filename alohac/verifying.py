@@ -16,7 +16,7 @@ from alohac.data.states import samples_for
 from alohac.ir.graph import Graph, Node, Value
 from alohac.ir.interpreter import evaluate_node
 from alohac.ir.module import Module
-from alohac.ir.ops import Sort, Suppress
+from alohac.ir.ops import Map, Sort, Suppress
 from alohac.ir.text.parser import load_module
 from alohac.ir.types import Array, computed_as
 from alohac.original import OriginalComparison
@@ -67,7 +67,9 @@ def _compare_steps(graph: Graph, arrays: dict[Value, Array], differences: dict[V
 def _step_holds(node: Node, value: Value, difference: Difference) -> bool:
     if computed_as(value.dtype).kind == "f":
         return difference.relative <= float_tolerance(value.dtype)
-    rounds_floats = value.dtype.kind != "b" and any(operand.dtype.kind == "f" for operand in node.inputs)
+    dtypes = [operand.dtype for operand in node.inputs]
+    inner = [term.infer(dtypes) for term in node.op.expr.walk()] if isinstance(node.op, Map) else []
+    rounds_floats = value.dtype.kind != "b" and any(dtype.kind == "f" for dtype in dtypes + inner)
     rounds_floats &= not isinstance(node.op, Sort | Suppress)  # whose integers are positions
     return difference.largest <= rounds_floats
 

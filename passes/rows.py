@@ -27,7 +27,7 @@ def fuse_rows(graph: Graph, target: Target) -> Graph:
         )
 
     def rule(node: Node, b: Rewriter) -> Value | None:
-        if not (isinstance(node.op, Map) and _is_float(node) and max(node.output.shape[-1:], default=1) > 1):
+        if not (isinstance(node.op, Map) and _reads_floats(node) and max(node.output.shape[-1:], default=1) > 1):
             return None
         region = _region(node, b)
         reductions = sum(isinstance(inner.op, Reduce) for inner in region)
@@ -43,8 +43,12 @@ def fuse_rows(graph: Graph, target: Target) -> Graph:
     return rewrite(graph, rule)
 
 
+def _reads_floats(node: Node) -> bool:
+    return all(value.dtype == F32 for value in node.inputs)
+
+
 def _is_float(node: Node) -> bool:
-    return all(value.dtype == F32 for value in (*node.inputs, node.output))
+    return _reads_floats(node) and node.output.dtype == F32
 
 
 def _reduces_rows(node: Node) -> bool:

@@ -86,7 +86,11 @@ class RowwiseKernel(GeneratedKernel[Rowwise]):
                 f.row([f"const vf32 {n} = {value(t, (), Index(), None)};" for n, t in zip(names, fixed, strict=True)])
                 if number == len(op.terms):
                     for index, count in each_vector(f, "i", length, vectors.lanes):
-                        f.line(vectors.store(F32, "y", starts[-1] + index, value(rest, names, index, count), count))
+                        f.line(
+                            vectors.store(
+                                result.dtype, "y", starts[-1] + index, value(rest, names, index, count), count
+                            )
+                        )
                     continue
                 reduction = Reduction(f, vectors, op.kinds[number], F32, length, partial(value, rest, names))
                 total = reduction.along_lanes(f"part{number}_", Index())

@@ -35,9 +35,9 @@ class Rowwise(Op):
         require(set(self.kinds) <= {"sum", "mean", "max"}, "takes sums, means and maxima")
         shape = broadcast_shape([operand.shape for operand in operands])
         require(shape and {operand.dtype for operand in operands} == {F32}, "takes rows of float32")
-        for totals, expr in enumerate((*self.terms, self.expr)):
-            require(expr.infer([F32] * (len(operands) + totals)) == F32, "its expressions must give float32")
-        return [TensorType(shape)]
+        for totals, expr in enumerate(self.terms):
+            require(expr.infer([F32] * (len(operands) + totals)) == F32, "what it reduces must be float32")
+        return [TensorType(shape, self.expr.infer([F32] * (len(operands) + len(self.kinds))))]
 
     def evaluate(self, operands: Sequence[Array]) -> Sequence[Array]:
         known, shape = list(operands), broadcast_shape([x.shape for x in operands])
