@@ -67,6 +67,8 @@ def _compile(
     cores: flags.Cores = None,
     scenario: flags.Scenario = None,
     mapping: Annotated[Path | None, typer.Option(metavar="FILE", help="Split and place the layers so.")] = None,
+    tune: Annotated[bool, typer.Option("--tune", help="Time each layer's options, and write DIR/tuning.yaml.")] = False,
+    tuning: Annotated[Path | None, typer.Option(metavar="FILE", help="Use the choices that --tune saved.")] = None,
     export_qdq: Annotated[Path | None, typer.Option(metavar="OUT.onnx", help="Also write the quantized model.")] = None,
     export_sdf: Annotated[Path | None, typer.Option(metavar="OUT.json", help="Also write the dataflow graph.")] = None,
     dump_ir: Annotated[bool, typer.Option("--dump-ir", help="Write the IR after every pass to DIR/ir.")] = False,

@@ -1,6 +1,7 @@
 """A compile from start to end."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy.typing as npt
@@ -27,6 +28,8 @@ def compile(
     io: str | None = None,
     optimize: str | None = None,
     threads: int | None = None,
+    tune: bool = False,
+    tuning: str | Path | None = None,
     ram_limit: int | str | None = None,
     flash_limit: int | str | None = None,
     weights_blob: bool = False,
@@ -43,4 +46,10 @@ def compile(
         from alohac.exploring import build_for_scenario
 
         return build_for_scenario(request)
-    return finish(job := lower(request), emit(job))
+    job = lower(request)
+    if request.tune:
+        from alohac.tuning import tuned
+
+        job = job.with_options(tuning=tuned(job.module))
+        job.module = replace(job.module, schedule=None)
+    return finish(job, emit(job))

@@ -25,6 +25,7 @@ class Request:
     calibrate: DataSource | None = None
     max_loss: float | None = None
     dump_ir: bool = False
+    tune: bool = False
     scenario: Scenario | None = None
     labelled: DataSource | None = None  # on which accuracy is measured
     files: list[Path] = field(default_factory=list)  # that saving the result must not replace
@@ -72,8 +73,10 @@ def make_request(
         labelled = folder / wanted.facts["test"] if "test" in wanted.facts else given.get("calibrate")
         if rates := [constraint.bound for constraint in wanted.constraints if constraint.metric == "rate"]:
             recorded["rate"] = repr(max(rates))
+    if given.get("tune") and (scenario or "tuning" in given):
+        raise InputError("--tune makes a tuning file, so it goes with neither --tuning nor --scenario")
     interface = Interface(**{key.name: given.pop(key.name) for key in fields(Interface) if key.name in given})
-    own = {key: given.pop(key) for key in ("calibrate", "max_loss", "dump_ir") if key in given}
+    own = {key: given.pop(key) for key in ("calibrate", "max_loss", "dump_ir", "tune") if key in given}
     return Request(
         model, given_options(**given) | recorded, interface, **own, scenario=wanted, labelled=labelled, files=files
     )

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from alohac.backends.backend import Backend, KernelStyle
 from alohac.backends.emit.project import check_name
+from alohac.backends.kernels.tuning import TuningFile
 from alohac.backends.registry import find_target
 from alohac.ir.architecture import Architecture, load_architecture, parse_architecture
-from alohac.ir.documents import read_text
+from alohac.ir.documents import parse_document, read_text
 from alohac.ir.errors import InputError
 from alohac.ir.module import IMPORTED, Module
 from alohac.ir.types import is_narrow
@@ -59,6 +60,7 @@ def given_options(
     io: str | None = None,
     optimize: str | None = None,
     threads: int | None = None,
+    tuning: str | Path | None = None,
     ram_limit: int | str | None = None,
     flash_limit: int | str | None = None,
     weights_blob: bool = False,
@@ -83,6 +85,9 @@ def given_options(
         options["optimize"] = _one_of("optimize", optimize, ["speed", "ram", "flash"])
     if threads is not None:
         options["threads"] = str(_thread_count(threads))
+    if tuning is not None:
+        options["tuning"] = read_text(Path(tuning))
+        parse_document(TuningFile, options["tuning"], str(tuning))
     if ram_limit is not None:
         options["ram_limit"] = str(_size("ram-limit", ram_limit))
     if flash_limit is not None:
@@ -99,7 +104,7 @@ def with_options(module: Module, given: dict[str, str], restart: bool = False) -
     """Passes that have run for one target run again for another."""
     stored = DEFAULTS | module.options
     if given.get("target", stored["target"]) != stored["target"]:
-        stored = {key: value for key, value in stored.items() if key not in ("arch", "cores", "mapping")}
+        stored = {key: value for key, value in stored.items() if key not in ("arch", "cores", "mapping", "tuning")}
     options = stored | given
     check_name(options["name"])
     changed = [f"--{key}" for key in ("precision", "io") if options.get(key) != stored.get(key)] + [
@@ -137,6 +142,10 @@ def backend_of(module: Module, mapping: Mapping | None = None, chip: Architectur
     backend.pending_outputs = 0 if mapping.overlap_from is None else len(module.graph.outputs)
     if "threads" in options:
         backend.use_threads(_thread_count(options["threads"]))
+    if "tuning" in options:
+        backend.use_tuning(
+            parse_document(TuningFile, options["tuning"], "the tuning").for_instruction_set(backend.isa.name)
+        )
     backend.takes_blob = options.get("weights") == "blob"
     return backend
 

@@ -24,7 +24,7 @@ from alohac.request import Request
 from alohac.settings import backend_of, calibrated_precision, with_options
 from alohac.sources import load_source
 
-REPORT = "report.html"
+REPORT, TUNING = "report.html", "tuning.yaml"
 
 
 def _text_files(path: str, modules: dict[str, Module]) -> dict[str, bytes]:
@@ -103,6 +103,8 @@ def emit(job: Compilation) -> NewProject:
     job.run(remaining_passes(job.module, backend), backend)
     job.module, project = _within_flash_limit(job.module, backend)
     files = project.files | _text_files("ir", job.dumps) | _text_files(folder.SOURCE, {folder.FINAL_IR: job.module})
+    if "tuning" in job.module.options:
+        files[TUNING] = job.module.options["tuning"].encode()
     if job.original:
         files[f"{folder.SOURCE}/{folder.ORIGINAL}"] = job.original
     manifest = project.manifest | ({"quantization": job.calibration.report} if job.calibration else {})

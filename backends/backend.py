@@ -1,7 +1,7 @@
 """A target, ready to compile for: what passes ask of it, and what it adds to a project."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -11,8 +11,9 @@ from alohac.backends.kernel import Kernel
 from alohac.backends.kernels.control import LoopKernel
 from alohac.backends.kernels.cpu import cpu_kernels
 from alohac.backends.kernels.fit import fit_layers
-from alohac.backends.kernels.isa import InstructionSet
+from alohac.backends.kernels.isa import GeneratedKernel, InstructionSet
 from alohac.backends.kernels.selection import NonZeroKernel, SuppressKernel
+from alohac.backends.kernels.tuning import Tuning
 from alohac.backends.toolchain import Toolchain
 from alohac.ir.architecture import Architecture, Core, Memory
 from alohac.ir.errors import InputError
@@ -112,6 +113,9 @@ class Backend:
         plain = Backend(self.name, self.architecture.with_cores(()), self.isa, self._style)
         plain.banks = []
         return plain
+
+    def use_tuning(self, tuning: Tuning) -> None:
+        self.kernels = [replace(k, tuning=tuning) if isinstance(k, GeneratedKernel) else k for k in self.kernels]
 
     def use_threads(self, count: int) -> None:
         if count > 1 and self.toolchain and self.toolchain.board:

@@ -13,10 +13,11 @@ from alohac.ir.ops.loop import LoopLimitError
 from alohac.ir.storage import STORAGE
 from alohac.ir.types import F32, F64, Array, DType, computed_as, widened
 from alohac.passes.quantize.fixed_point import peel_clamps
+from alohac.passes.quantize.ties import with_ties_turned
 
 FLOAT_TOLERANCE = 1e-4  # of the largest magnitude in an output
 _STEADY = 0.01
-_TRIES = 4
+_TRIES = 6
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,20 @@ def _grid_of(graph: Graph, port: Port) -> tuple[float, float, float] | None:
     return None
 
 
-def _random_input(graph: Graph, port: Port, random: np.random.Generator) -> Array:
+def _random_input(graph: Graph, port: Port, random: np.random.Generator, share: float) -> Array:
     """Zeros and ones are valid indices and masks, and [0, 1) is valid for most functions."""
     value = port.value
     uniform = np.asarray(random.random(value.shape))
     if grid := _grid_of(graph, port):
         low, high, step = grid
-        return np.asarray(np.rint(low + uniform * (high - low)) * step).astype(value.dtype)
+        return np.asarray(np.rint((low + uniform * (high - low)) * share) * step).astype(value.dtype)
     return np.asarray(uniform if computed_as(value.dtype).kind == "f" else uniform < 0.5).astype(value.dtype)
 
 
-def random_inputs(graph: Graph, seed: int = 0) -> list[Array]:
+def random_inputs(graph: Graph, seed: int = 0, share: float = 1) -> list[Array]:
+    """A rounded input covers `share` of its range."""
     random = np.random.default_rng(seed)
-    return [_random_input(graph, port, random) for port in graph.inputs]
+    return [_random_input(graph, port, random, share) for port in graph.inputs]
 
 
 def finite_peak(array: Array) -> float:
@@ -67,19 +69,22 @@ def _golden(graph: Graph, seed: int) -> tuple[Golden, bool]:
 
     Also says whether that run kept every integer, and every float roughly.
     """
-    inputs, random = random_inputs(graph, seed), np.random.default_rng(1)
+    inputs, random = random_inputs(graph, seed, 0.5**seed), np.random.default_rng(1)
     nudged = [
         np.asarray(x * (1 + random.uniform(-2e-6, 2e-6, x.shape)), x.dtype) if x.dtype in (F32, F64) else x
         for x in inputs
     ]
     outputs, tolerances, is_steady = interpret_graph(graph, inputs), [], True
-    for y, other in zip(outputs, interpret_graph(graph, nudged), strict=True):
+    reruns = [interpret_graph(graph, nudged), *(interpret_graph(turned, inputs) for turned in with_ties_turned(graph))]
+    for port, y, *others in zip(graph.outputs, outputs, *reruns, strict=True):
         with np.errstate(invalid="ignore"):
             is_float, moved = (
                 computed_as(y.dtype).kind == "f",
-                finite_peak(np.subtract(widened(y), widened(other), dtype=F64)),
+                max(finite_peak(np.subtract(widened(y), widened(other), dtype=F64)) for other in others),
             )
-        tolerances.append(float_tolerance(y.dtype) * finite_peak(y) + 8 * moved if is_float else 0.0)
+        tolerances.append(
+            float_tolerance(y.dtype) * finite_peak(y) + 8 * moved if is_float else 8 * moved * bool(port.format)
+        )
         is_steady &= moved <= _STEADY * finite_peak(y) * is_float
     return Golden(inputs, outputs, tolerances), is_steady
 

@@ -19,7 +19,7 @@ from alohac.ir.errors import InputError
 from alohac.ir.graph import Port
 from alohac.ir.module import Module
 from alohac.ir.storage import STORAGE
-from alohac.ir.types import F32, computed_as, is_narrow_float
+from alohac.ir.types import F32, DType, computed_as, is_narrow_float
 from alohac.passes.mapping.estimate import Estimate, overlap
 from alohac.passes.mapping.machine import Machine
 from alohac.passes.mapping.workload import Workload
@@ -51,6 +51,15 @@ def check_name(name: str) -> None:
         raise InputError(f"--name {name!r} must be a letter, then up to 39 letters, digits or underscores")
     if name.lower() in ("c", "m", "gcc", *_SYSTEM_HEADERS.split()) or runtime_c.exists(f"{name.lower()}.h"):
         raise InputError(f"--name {name!r} is taken by a C header or library; choose another")
+
+
+def _decoding(dtype: DType, tolerance: float) -> str:
+    """How the self-test reads `{0}` as a number, unless it is a plain float or must match exactly."""
+    return (
+        float_conversion(dtype, "decode")
+        if is_narrow_float(dtype)
+        else "(float){0}" * (tolerance > 0 and dtype.kind != "f")
+    )
 
 
 def _note(port: Port, update: str, outputs: Mapping[str, str]) -> str:
@@ -85,7 +94,7 @@ def _ports(program: Program, pool: ConstantPool) -> list[dict[str, Any]]:
                 "golden": pool.add(name, array, f"the golden {name}"),
                 "tolerance": tolerance,
                 "kind": computed_as(value.dtype).kind,
-                "decoding": is_narrow_float(value.dtype) and float_conversion(value.dtype, "decode"),
+                "decoding": _decoding(value.dtype, tolerance),
                 "is_state": name in states,
                 "note": _note(port, names[states[name].name] if name in states else "", names),
             }

@@ -1,6 +1,7 @@
 """Convolutions and dense layers, as direct products of broadcast inputs and packed weights."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from alohac.backends.emit.code import ZERO, Index
@@ -23,7 +24,7 @@ from alohac.backends.kernels.sweep import Columns, Geometry, Sweep, Tile, column
 from alohac.backends.kernels.tiling import matrix_tile
 from alohac.ir.graph import Node
 from alohac.ir.ops import Conv, Linear
-from alohac.ir.types import F32, I16, I32, is_narrow, round_up
+from alohac.ir.types import F32, I16, I32, Ints, is_narrow, round_up
 
 _LEAST_REUSE = 5  # pixels that share unpacked weights, from which on unpacking them pays
 _MAX_UNPACKED_INPUTS = 1152
@@ -90,15 +91,50 @@ class ConvKernel(LayerKernel):
     name = "conv"
     operator = Linear
 
+    def _products(self, node: Node, rows: range) -> Products:
+        dot, inputs = usable_dot(self.isa, node), math.prod(node.inputs[1].shape[1:])
+        products = layer_products(node, self.isa, dot, self.op(node).four_bit)
+        reuse = node.output.type.size // node.output.shape[-1] * len(rows) // len(node.rows)
+        unpacks = dot and dot.load_unpacked and reuse >= _LEAST_REUSE and inputs <= _MAX_UNPACKED_INPUTS
+        return replace(products, unpacks=True) if unpacks else products
+
+    def _tile(self, node: Node, rows: range, most_vectors: int) -> tuple[int, int]:
+        products, isa = self._products(node, rows), self.isa
+        width, channels = layer_geometry(node, rows).horizontal.outputs, node.output.shape[-1] // _groups(self.op(node))
+        capped = (
+            isa
+            if most_vectors >= isa.largest_tile[1]
+            else replace(isa, largest_tile=(isa.largest_tile[0], most_vectors))
+        )
+        return matrix_tile(capped, products, width, channels, math.prod(node.inputs[1].shape[1:]) // products.depth)
+
+    def _is_large(self, node: Node, products: Products) -> bool:
+        """Whether a group's weights are too many to be read again for each tile of pixels."""
+        filters, channels = node.inputs[1], node.output.shape[-1] // _groups(self.op(node))
+        return (
+            filters.type.nbytes // filters.shape[0] * round_up(channels, products.channel_unit) > self.cache_bytes // 2
+        )
+
+    def options(self, node: Node) -> Sequence[Ints]:
+        """The pixels and vectors of a tile, and whether channels are the outer loop."""
+        products = self._products(node, node.rows)
+        caps = range(self.isa.largest_tile[1], 0, -1)
+        tiles = dict.fromkeys(
+            self._tile(node, node.rows, most) for most in caps if most * products.lanes >= products.channel_unit
+        )
+        usual, first = int(self._is_large(node, products)), next(iter(tiles))
+        options = [(*tile, order) for order in (usual, 1 - usual) for tile in tiles]
+        return list(dict.fromkeys([(*first, usual), (*first, 1 - usual), *options]))
+
+    def _choice(self, node: Node, rows: range) -> Ints:
+        """Only tuning needs all options. A subclass with options of its own falls back on the cost model's."""
+        if rows == node.rows and (self.tuning.choices or self.tuning.rank) and type(self).options is ConvKernel.options:
+            return self.chosen(node)
+        return (*self._tile(node, rows, self.isa.largest_tile[1]), self._is_large(node, self._products(node, rows)))
+
     def _plan(self, node: Node, rows: range) -> tuple[Products, int, int]:
         """The products, and the pixels and channels of the tile."""
-        op, dot, inputs = self.op(node), usable_dot(self.isa, node), math.prod(node.inputs[1].shape[1:])
-        products = layer_products(node, self.isa, dot, op.four_bit)
-        reuse = node.output.type.size // node.output.shape[-1] * len(rows) // len(node.rows)
-        if dot and dot.load_unpacked and reuse >= _LEAST_REUSE and inputs <= _MAX_UNPACKED_INPUTS:
-            products = replace(products, unpacks=True)
-        width, channels = layer_geometry(node, rows).horizontal.outputs, node.output.shape[-1] // _groups(op)
-        pixels, vectors = matrix_tile(self.isa, products, width, channels, inputs // products.depth)
+        products, (pixels, vectors, _) = self._products(node, rows), self._choice(node, rows)
         return products, pixels, vectors * products.lanes
 
     def panel_shape(self, node: Node, rows: range) -> tuple[int, int]:
@@ -167,9 +203,9 @@ class ConvKernel(LayerKernel):
 
         sweep = Sweep(f, geometry, groups)
         self.declare_tables(f, products)
-        is_large = filters.type.nbytes // geometry.outputs * padded > self.cache_bytes // 2
+        is_large = self._choice(f.node, f.run.rows)[2]
         is_matrix = geometry.taps == geometry.rows == 1 and geometry.horizontal.outputs > pixels
-        prefetches = self.isa.has_large_caches and products.x == F32 and is_large and is_matrix
+        prefetches = self.isa.has_large_caches and products.x == F32 and bool(is_large) and is_matrix
         sums = _Sums(f, products, sweep, geometry.inputs // groups, padded, pixels * prefetches)
         if self._stages_sums(f.node, products):
             staging = StagedEpilogue(f, self.isa, sweep)

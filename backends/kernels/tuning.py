@@ -2,7 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
+import pydantic
+import yaml
+
+from alohac.ir.errors import InputError
 from alohac.ir.expr import X
 from alohac.ir.graph import Node
 from alohac.ir.ops import Linear
@@ -24,3 +29,18 @@ class Tuning:
     def pick(self, kernel: str, node: Node, options: Sequence[Ints]) -> Ints:
         choice = self.choices.get(layer_key(kernel, node)) if self.choices else None
         return choice if choice and choice in options else options[min(self.rank, len(options) - 1)]
+
+
+class TuningFile(pydantic.BaseModel, extra="forbid"):
+    format: Literal[1] = 1
+    instruction_set: str
+    layers: dict[str, list[int]] = {}
+
+    def text(self) -> str:
+        heading = "# Written by `alohac --tune`. Give it to a compile as `--tuning FILE`.\n"
+        return heading + yaml.safe_dump(self.model_dump(), sort_keys=False, default_flow_style=None, width=2**20)
+
+    def for_instruction_set(self, name: str) -> Tuning:
+        if name != self.instruction_set:
+            raise InputError(f"the tuning file is for {self.instruction_set} kernels, not {name}; run --tune again")
+        return Tuning({key: tuple(choice) for key, choice in self.layers.items()})

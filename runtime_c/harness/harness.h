@@ -15,7 +15,7 @@ typedef struct {
     bool is_state;
     const void *golden; /* an input, or the output that it must give */
     double tolerance;
-    float (*decoded)(const void *codes, size_t index); /* for a float of 16 bits or fewer */
+    float (*decoded)(const void *codes, size_t index); /* for a narrow float, or integers that floats decide */
 } harness_port;
 
 extern const harness_port harness_ports[]; /* the inputs, then the outputs */

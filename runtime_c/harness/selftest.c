@@ -12,7 +12,7 @@ static double float_at(const harness_port *port, const void *data, size_t index)
 static int matches(const harness_port *port, const void *result, size_t index) {
     const size_t offset = index * port->element_bytes;
     if (!memcmp((const char *)result + offset, (const char *)port->golden + offset, port->element_bytes)) return 1;
-    if (port->kind != 'f') return 0;
+    if (port->kind != 'f' && !port->decoded) return 0;
     const double got = float_at(port, result, index), expected = float_at(port, port->golden, index);
     if (expected != expected) return got != got;
     return got - expected <= port->tolerance && expected - got <= port->tolerance;

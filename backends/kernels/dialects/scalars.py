@@ -1,12 +1,12 @@
 """Expressions, loads and stores in plain C, of any type."""
 
 from collections.abc import Sequence
-from alohac.ir.expr import Call, Expr
 from typing import ClassVar
 
 from alohac.backends.emit.code import Index
 from alohac.backends.emit.syntax import C_TYPES, float_conversion
 from alohac.backends.kernels.dialects.base import Dialect
+from alohac.ir.expr import Call, Expr
 from alohac.ir.functions import BITS_AS
 from alohac.ir.storage import STORAGE
 from alohac.ir.types import BOOL, DTYPE_NAMES, DTYPES, F32, F64, DType, unsigned
