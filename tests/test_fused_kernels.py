@@ -106,6 +106,27 @@ def test_transposes_cancel_across_a_reshape_and_copies_merge():
     assert Counter(step["op"] for step in build.manifest["steps"]) == {"conv": 1, "rowwise": 1, "strided": 1}
 
 
+@pytest.mark.parametrize("target", ["x86-avx2", "x86-avx512"])
+def test_large_recurrent_weights_serve_two_steps_and_zeros_skip_their_weights(target, tmp_path):
+    g, outputs = OnnxGraph(), []
+    cells = ("LSTM", 4, 70, {"direction": "reverse"}), ("GRU", 3, 96, {"linear_before_reset": 1}), ("RNN", 1, 121, {})
+    for name, gates, units, attributes in cells:
+        weights = [g.normal(1, gates * units, size, scale=size**-0.5) for size in (3, units)]
+        rest = g.normal(1, 2 * gates * units), "", g.input(1, 2, units)
+        outputs.append(getattr(g, name)(g.input(5, 2, 3), *weights, *rest, hidden_size=units, **attributes))
+    hidden = g.Relu(g.dense(g.Relu(g.input(1, 147)), 147, 501))
+    build = check_c(g.model(*outputs, g.Add(g.dense(hidden, 501, 7), g.input(1, 7))), tmp_path, target)
+    assert Counter(step["kernel"] for step in build.manifest["steps"])["sparse"] == 2
+    assert (tmp_path / "model_kernels.c").read_text().count("? forwards : backwards") == len(cells)
+
+
+@pytest.mark.parametrize(("weight", "first"), [(np.inf, 0), (1, np.nan)])
+def test_skipping_zeros_loses_no_nan(weight, first):
+    g, weights, x = OnnxGraph(), np.ones((64, 3), np.float32), np.ones((1, 64), np.float32)
+    weights[0], x[0, 0] = weight, first
+    assert np.isnan(alohac.compile(g.model(g.MatMul(g.Relu(g.input(1, 64)), weights)), target="host")(x)).all()
+
+
 def test_logarithms_and_powers_keep_their_relative_accuracy_and_their_edges():
     g = OnnxGraph()
     edges = [0, -0.0, -1, 1, np.inf, -np.inf, np.nan, 1e-42]

@@ -24,6 +24,7 @@ from alohac.backends.kernels.reference import (
 from alohac.backends.kernels.rowwise import RowwiseKernel
 from alohac.backends.kernels.sliding import SlidingKernel
 from alohac.backends.kernels.softmax import SoftmaxKernel
+from alohac.backends.kernels.sparse import SparseKernel
 from alohac.backends.kernels.winograd import WinogradKernel
 from alohac.ir.architecture import Core
 
@@ -36,7 +37,7 @@ def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[FunctionKernel[A
     generated: tuple[type[GeneratedKernel[Any]], ...] = (
         *[SlidingKernel] * bool(isa and isa.packs_bytes),
         DepthwiseKernel,
-        *[WinogradKernel] * bool(isa and isa.has_large_caches),
+        *[WinogradKernel, SparseKernel] * bool(isa and isa.has_large_caches),
         ConvKernel,
         PackingDepthwiseKernel,
         PackingConvKernel,

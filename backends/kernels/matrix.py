@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from alohac.backends.emit.code import ZERO, Code, Index, address
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.costs import Work
-from alohac.backends.kernels.epilogue import accumulator
+from alohac.backends.kernels.dialects import Dialect
+from alohac.backends.kernels.epilogue import accumulator, is_per_channel
 from alohac.backends.kernels.loops import Blocks, blocks_of
 from alohac.backends.kernels.products import Products
+from alohac.ir.ops import Linear
 from alohac.ir.types import ceil_div
 
 _LINE_WORDS = 16
@@ -100,6 +102,17 @@ def multiply_block(
             for row in range(run.width):
                 for vector, (column, count) in enumerate(vectors):
                     yield Sum(accumulator(row, vector), first + row, column, count)
+
+
+def store_result(f: Function, vectors: Dialect, total: str, at: Index, channel: Index, count: int) -> None:
+    """Applies a layer's fused expression to a vector of its biased sums."""
+    assert isinstance(f.node.op, Linear)
+    operands = [total]
+    for number, extra in enumerate(f.node.inputs[3:], 1):
+        index = ZERO if extra.type.size == 1 else channel if is_per_channel(extra) else at
+        operands.append(vectors.read(extra.dtype, f.reads(f"extra{number}", extra), index, count, extra.type.size > 1))
+    value = vectors.apply(f.node.op.then, operands, [value.dtype for value in f.node.inputs[2:]])
+    f.line(vectors.store(f.node.output.dtype, f.writes("y", f.node.output), at, value, count))
 
 
 def product_work(products: Products, sizes: Sequence[int], tile: tuple[int, int]) -> Work:

@@ -1,29 +1,30 @@
-"""RNN, GRU and LSTM. A block of units keeps all its gates in registers, from the products to the new state."""
+"""RNN, GRU and LSTM."""
 
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from alohac.backends.emit.code import ZERO, Index, address
+from alohac.backends.emit.code import Index, address
 from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.costs import Work, formula_work
 from alohac.backends.kernels.dialects import Vectors
-from alohac.backends.kernels.epilogue import accumulator
 from alohac.backends.kernels.isa import GeneratedKernel
-from alohac.backends.kernels.loops import Blocks, Stream, blocks_of, rounds_of, steps
+from alohac.backends.kernels.loops import Blocks, blocks_of, rounds_of
 from alohac.backends.kernels.matrix import Matrix, multiply_block, product_work
 from alohac.backends.kernels.products import Products
+from alohac.backends.kernels.recurrent_stages import StageWriter, TriangleWriter
 from alohac.backends.kernels.tiling import NEAR_BYTES, even_width, matrix_tile
 from alohac.ir.graph import Node
 from alohac.ir.ops import Recurrent
 from alohac.ir.ops.recurrent import Stage
-from alohac.ir.types import F32, Array, ceil_div, is_narrow, narrowed, round_up
+from alohac.ir.types import F32, Ints, ceil_div, is_narrow, round_up
 
 _MAX_SUMS = 16
+_FAR_VECTOR_CYCLES, _UPDATE_LATENCY = 2, 120
 _LEAST_AHEAD, _MOST_AHEAD = 4, 24  # time steps whose inputs are multiplied together
 
 
@@ -85,7 +86,26 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
         return round_up(node.output.shape[1], max([self.isa.lanes, *(dot.depth for dot in self.isa.dots)]))
 
     def _state_bytes(self, node: Node) -> int:
-        return len(self._scratch_vectors(node)) * self._vector_length(node) * 4
+        begun = len(node.inputs[1].array) * any(self.chosen(node))
+        return (len(self._scratch_vectors(node)) + begun) * self._vector_length(node) * 4
+
+    def options(self, node: Node) -> list[Ints]:
+        """The vectors of units in a block of `TriangleWriter`, or 0 for whole rows of weights."""
+        (gates, units, _), stages, lanes = node.inputs[1].shape, self._stages(node), self.isa.lanes
+        is_far = self.isa.has_large_caches and node.inputs[1].dtype == F32 and gates * units**2 * 4 > 2 * NEAR_BYTES
+        if not (is_far and len(stages) == 1 and node.inputs[0].shape[0] >= _LEAST_AHEAD):
+            return [(0,)]
+        vectors, room = ceil_div(units, lanes), (self.isa.registers - 4) // (gates + len(stages[0].sums))
+        widths = [width for width in range(1, min(room, vectors // 2) + 1) if not vectors % width]
+
+        def cycles(width: int) -> float:
+            """Of the diagonal, which is read in every step; of the rest; and of waiting for each block's update."""
+            rows = width * lanes + (units - width * lanes) / 2
+            return (
+                vectors / width * (rows * max(gates * width * _FAR_VECTOR_CYCLES, self.isa.latency) + _UPDATE_LATENCY)
+            )
+
+        return [*((width,) for width in sorted(widths, key=cycles)), (0,)]
 
     def _ahead(self, node: Node) -> "_InputsAhead | None":
         (length, _, width), weights = node.inputs[0].shape, node.inputs[1]
@@ -144,12 +164,19 @@ class RecurrentKernel(GeneratedKernel[Recurrent]):
         f.table("tables", np.array(list(tables.values())))
         if ahead := self._ahead(f.node):
             f.scratch("ahead", F32, self._state_bytes(f.node))
+        (triangle_vectors,), ahead_stride = self.chosen(f.node), padded if ahead else 0
         for step in time_steps(f, op):
             if ahead:
                 ahead.write(f, op, step)
             for number, stage in enumerate(self._stages(f.node)):
-                runs = self._blocks(products, stage, padded)
-                _StageWriter(f, op, products, stage, rows, padded if ahead else 0).write(f"weights{number}", runs)
+                if triangle_vectors:
+                    f.scratch("begun", F32, len(self._scratch_vectors(f.node)) * length * 4)
+                    TriangleWriter(f, op, products, stage, rows, ahead_stride).write_step(
+                        step, triangle_vectors * lanes
+                    )
+                else:
+                    runs = self._blocks(products, stage, padded)
+                    StageWriter(f, op, products, stage, rows, ahead_stride).write(f"weights{number}", runs)
         return op.cell
 
 
@@ -188,96 +215,3 @@ class _InputsAhead:
                     for total in multiply_block(f, products, inputs, panel, rows, self.width, run.width):
                         at = total.row * self.columns + column + total.column
                         f.line(products.dialect.store(F32, "ahead", at, total.name))
-
-
-@dataclass(frozen=True)
-class _Source:
-    """A vector that is multiplied."""
-
-    name: str
-    weights: Array  # [sum, unit, input]
-    users: list[int]  # the sums that take it
-    products: Products
-
-
-@dataclass(frozen=True)
-class _StageWriter:
-    f: Function
-    op: Recurrent
-    products: Products
-    stage: Stage
-    rows: dict[str, int]  # where each table starts
-    ahead_stride: int  # from gate to gate in `from_input`; 0 if each step multiplies its own input
-
-    def _sources(self) -> list[_Source]:
-        sums, width = self.stage.sums, self.f.node.inputs[0].shape[-1]
-        (vector,) = {term.vector for term in sums if term.vector}
-        weights = self.products.padded(self.f.node.inputs[1].array)
-        weights = np.pad(weights, [(0, 0), (0, 0), (0, -weights.shape[-1] % self.products.depth)])
-
-        def source(name: str, columns: slice, users: list[int]) -> _Source:
-            part = narrowed(weights[[sums[index].gate for index in users], :, columns])
-            return _Source(name, part, users, replace(self.products, weights=part.dtype))
-
-        return [
-            source("in", slice(0, width), [index for index, term in enumerate(sums) if term.reads_input]),
-            source(vector, slice(width, None), [index for index, term in enumerate(sums) if term.vector]),
-        ][bool(self.ahead_stride) :]
-
-    def _load(self, name: str, unit: Index) -> str:
-        if name in self.rows:
-            return self.products.dialect.load(self.op.sum_type, "tables", unit + self.rows[name])
-        return self.products.dialect.load(self.op.vector_type(name), name, unit)
-
-    def write(self, table: str, runs: list[Blocks]) -> None:
-        f, sources = self.f, self._sources()
-        for source in sources:
-            blocks = [
-                source.weights[:, first : first + run.width].reshape(1, -1, source.weights.shape[-1])
-                for run in runs
-                for first in run.starts
-            ]
-            panels = [source.products.panels(block, block.shape[1]) for block in blocks]
-            f.table(f"{source.name}_{table}", np.concatenate(panels, axis=1))
-        for run in runs:
-            with f.loop("unit", run.starts) as unit:
-                offsets = range(0, run.width, self.products.lanes)
-                self._start_sums(unit, offsets)
-                for source in sources:
-                    self._add_products(source, f"{source.name}_{table}", unit, offsets)
-                for vector, offset in enumerate(offsets):
-                    with f.block():
-                        self._update(vector, unit + offset)
-
-    def _start_sums(self, unit: Index, offsets: range) -> None:
-        c_type, zero = self.products.sum_type, self.products.dialect.literal(0, self.products.sum)
-        for index, term in enumerate(self.stage.sums):
-            starts = [self._load(term.start, unit + offset) if term.start else zero for offset in offsets]
-            if self.ahead_stride and term.reads_input:
-                first = unit + term.gate * self.ahead_stride
-                loads = [self.products.dialect.load(F32, "from_input", first + offset) for offset in offsets]
-                starts = [f"vf32_add({start}, {load})" for start, load in zip(starts, loads, strict=True)]
-            self.f.row([f"{c_type} {accumulator(index, vector)} = {start};" for vector, start in enumerate(starts)])
-
-    def _add_products(self, source: _Source, table: str, unit: Index, offsets: range) -> None:
-        f, products, (sums, _, inputs) = self.f, source.products, source.weights.shape
-        streams = [
-            Stream(C_TYPES[products.x], source.name, ZERO, products.depth),
-            products.weight_stream(table, unit * (sums * inputs), sums * offsets.stop * products.depth),
-        ]
-        for x, w in steps(f, inputs // products.depth, streams, products.unroll):
-            f.line(f"const {products.operand_type} a = {products.splat_input(*x)};")
-            for position, index in enumerate(source.users):
-                loads = [products.load_weights(*w, (position * offsets.stop + at) * products.depth) for at in offsets]
-                f.row([products.step(accumulator(index, vector), "a", load) for vector, load in enumerate(loads)])
-
-    def _update(self, vector: int, unit: Index) -> None:
-        f, vectors, op = self.f, self.products.dialect, self.op
-        operands = [accumulator(index, vector) for index in range(len(self.stage.sums))]
-        dtypes = [op.sum_type] * len(operands) + [op.vector_type(name) for name in self.stage.reads]
-        operands += [self._load(name, unit) for name in self.stage.reads]
-        for name, formula in self.stage.writes.items():
-            f.line(f"const {self.products.sum_type} new_{name} = {vectors.apply(formula, operands, dtypes)};")
-            operands.append(f"new_{name}")
-            dtypes.append(op.vector_type(name))
-        f.row([vectors.store(op.vector_type(name), name, unit, f"new_{name}") for name in self.stage.writes])

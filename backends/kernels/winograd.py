@@ -15,9 +15,9 @@ from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.combinations import define_product
 from alohac.backends.kernels.conv import ConvKernel, layer_geometry, usable_dot
 from alohac.backends.kernels.costs import Work, kind_of
-from alohac.backends.kernels.epilogue import epilogue_work, is_per_channel
+from alohac.backends.kernels.epilogue import epilogue_work
 from alohac.backends.kernels.loops import Blocks, blocks_of, each_vector
-from alohac.backends.kernels.matrix import Matrix, multiply_block, product_work
+from alohac.backends.kernels.matrix import Matrix, multiply_block, product_work, store_result
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.winograd_plan import Plan, direct_cycles, plans_under
 from alohac.ir.graph import Node
@@ -25,7 +25,7 @@ from alohac.ir.ops import Conv
 from alohac.ir.ops.window import Axis
 from alohac.ir.types import F32, I8, I16, U8, Array, Ints, ceil_div, round_up
 
-_LEAST_GAIN = 1.0  # that is worth larger weights and scratch
+_LEAST_GAIN = 1.05  # that is worth larger weights and scratch
 _DIRECT = (0,)  # among the options
 _MOST_UNROLLED_POINTS = 36
 
@@ -231,13 +231,6 @@ class _Writer:
 
     def _store(self, at: Index, channel: Index, count: int) -> None:
         f, plan, vectors, total = self.f, self.plan, self.products.dialect, "line[j]"
-        assert isinstance(f.node.op, Conv)
         if (gain := plan.down.gain * plan.across.gain) > 1:
             total = f"winograd_divide({total}, {pow(gain >> _spare_bits(plan), -1, 2**32)}u, {_spare_bits(plan)})"
-        operands = [f"{self.products.sum_type}_add({total}, start)"]
-        for number, extra in enumerate(f.node.inputs[3:], 1):
-            index = ZERO if extra.type.size == 1 else channel if is_per_channel(extra) else at
-            pointer = f.reads(f"extra{number}", extra)
-            operands.append(vectors.read(extra.dtype, pointer, index, count, extra.type.size > 1))
-        value = vectors.apply(f.node.op.then, operands, [value.dtype for value in f.node.inputs[2:]])
-        f.line(vectors.store(f.node.output.dtype, f.writes("y", f.node.output), at, value, count))
+        store_result(f, vectors, f"{self.products.sum_type}_add({total}, start)", at, channel, count)

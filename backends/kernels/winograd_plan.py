@@ -20,7 +20,8 @@ _BATCHES = 14, 16, 24, 28, 32, 48, 64  # the most tiles that are transformed tog
 _SHORTLIST = 3  # shapes of tile whose batches are compared
 _MEMORY_BYTES_PER_CYCLE = 12  # for weights that no cache of the core holds
 _CACHE_BYTES_PER_CYCLE = 48
-_OPERATION_CYCLES, _MOVE_CYCLES = 0.4, 1.7  # of a transform: for its arithmetic, and for each of its points
+_OPERATION_CYCLES, _MOVE_CYCLES = 0.35, 1.4  # of a transform: for its arithmetic, and for each of its points
+_DIRECT_OVERHEAD = 1.12  # for loops and loads, which `matrix_cycles` counts too
 _WORD = 4
 
 
@@ -97,7 +98,8 @@ class Plan:
     def _with_products(self, batches: int, multiplying: float) -> float:
         is_far = self.weight_bytes > self.cache_bytes // 2
         fetching = self.weight_bytes / (_MEMORY_BYTES_PER_CYCLE if is_far else _CACHE_BYTES_PER_CYCLE)
-        return batches * (max(multiplying, fetching) + fetching / 8) + self._transform_cycles
+        crowding = fetching / 4  # out the weights of other layers
+        return batches * (max(multiplying, fetching) + fetching / 16) + crowding + self._transform_cycles
 
     @property
     def least_cycles(self) -> float:
@@ -135,7 +137,8 @@ def _taps_inside(axis: Axis) -> int:
 
 def direct_cycles(products: Products, geometry: Geometry) -> float:
     taps = geometry.window_rows * _taps_inside(geometry.horizontal)
-    return taps * geometry.inputs / products.depth * ceil_div(geometry.outputs, products.lanes) * step_cycles(products)
+    multiplying = taps * geometry.inputs / products.depth * step_cycles(products) * _DIRECT_OVERHEAD
+    return (multiplying + geometry.rows * geometry.horizontal.outputs) * ceil_div(geometry.outputs, products.lanes)
 
 
 def _transforms(axis: Axis, is_whole: bool) -> list[Transform]:
