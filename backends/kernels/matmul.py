@@ -96,8 +96,9 @@ class MatMulKernel(GeneratedKernel[StridedMatMul]):
                     packed = f.scratch("packed", products.weights)
                     write_copy(f, self.isa, products.weights, packing, (block.pointer, block.start), (packed, ZERO))
                     block = Matrix(packed, blocks.width)
-                for total in multiply_block(f, products, left, block, tiles, depth, blocks.width):
-                    finish(f, products.dialect, op, total, column, rest)
+                with f.sharing_scratch(rows * blocks.width / f.node.output.type.size):
+                    for total in multiply_block(f, products, left, block, tiles, depth, blocks.width):
+                        finish(f, products.dialect, op, total, column, rest)
 
 
 def each_product(f: Function, op: StridedMatMul) -> Iterator[list[Matrix]]:

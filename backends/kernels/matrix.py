@@ -8,12 +8,13 @@ from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.dialects import Dialect
 from alohac.backends.kernels.epilogue import accumulator, is_per_channel
-from alohac.backends.kernels.loops import Blocks, blocks_of
+from alohac.backends.kernels.loops import Blocks, Dimension, blocks_of
 from alohac.backends.kernels.products import Products
 from alohac.ir.ops import Linear
 from alohac.ir.types import ceil_div
 
 _LINE_WORDS = 16
+_ONE_RUN = Dimension(1, (0, 0))
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,12 @@ def multiply_block(
     depth: int,
     width: int,
     prefetches: bool = False,
+    runs: Dimension = _ONE_RUN,
 ) -> Iterator[Sum]:
     """Multiplies tiles of `rows` by the first `width` columns of `right`, and yields each sum where it is complete.
 
-    `depth` counts steps, and dot products take `right` as a panel.
+    `depth` counts steps, and dot products take `right` as a panel. The sums go through several `runs` of that depth,
+    whose strides are those of `left` and `right`.
     With `prefetches`, the tiles share the fetching of the block that follows a dense `right`.
     """
     dialect, vectors = products.dialect, Blocks(range(1), width).vectors(products.lanes)
@@ -87,13 +90,14 @@ def multiply_block(
             for vector in range(len(vectors)):
                 starts = [f"{accumulator(row, vector)} = {accumulator(0, vector)}" for row in range(1, run.width)]
                 f.line(f"{products.sum_type} {', '.join([f'{accumulator(0, vector)} = {zero}', *starts])};")
-            with f.loop("k", range(depth)) as k:
-                start = k * products.depth
-                inputs = {n: products.splat_input(left.pointer, left.at(first + n, start)) for n in range(run.width)}
+            with f.loop("run", range(runs.size), scoped=False) as outer, f.loop("k", range(depth)) as k:
+                x = left.at(first, k * products.depth) + outer * runs.strides[0]
+                w = right.at(k * products.depth, ZERO) + outer * runs.strides[1]
+                inputs = {n: products.splat_input(left.pointer, x + n * left.row_stride) for n in range(run.width)}
                 loads = [
-                    products.load_weights(right.pointer, right.at(start, ZERO), at * products.depth)
+                    products.load_weights(right.pointer, w, at * products.depth)
                     if products.dot
-                    else dialect.load(products.weights, right.pointer, right.at(k, ZERO + at), count)
+                    else dialect.load(products.weights, right.pointer, w + at * right.column_stride, count)
                     for at, count in vectors
                 ]
                 if prefetches:

@@ -50,7 +50,7 @@ class SoftmaxKernel(GeneratedKernel[Softmax]):
         if self._shares_vectors(rows, length):
             _short_rows(f, vectors, rows, length)
             return "rows share vectors for their exponentials"
-        with f.loop("row", range(rows), scoped=False) as row:
+        with f.shared_loop("row", range(rows), scoped=False) as row:
             _one_row(f, vectors, row * length, length)
         return ""
 

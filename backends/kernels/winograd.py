@@ -14,11 +14,12 @@ from alohac.backends.emit.syntax import C_TYPES
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.combinations import define_product
 from alohac.backends.kernels.conv import ConvKernel, layer_geometry, usable_dot
-from alohac.backends.kernels.costs import Work, kind_of
+from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.epilogue import epilogue_work
 from alohac.backends.kernels.loops import Blocks, blocks_of, each_vector
-from alohac.backends.kernels.matrix import Matrix, multiply_block, product_work, store_result
+from alohac.backends.kernels.matrix import Matrix, multiply_block, store_result
 from alohac.backends.kernels.products import Products
+from alohac.backends.kernels.strips import StripPlan, StripWriter, strip_plans
 from alohac.backends.kernels.winograd_plan import Plan, direct_cycles, plans_under
 from alohac.ir.graph import Node
 from alohac.ir.ops import Conv
@@ -28,10 +29,6 @@ from alohac.ir.types import F32, I8, I16, U8, Array, Ints, ceil_div, round_up
 _LEAST_GAIN = 1.05  # that is worth larger weights and scratch
 _DIRECT = (0,)  # among the options
 _MOST_UNROLLED_POINTS = 36
-
-
-def _choice(plan: Plan) -> Ints:
-    return plan.down.side, plan.across.side, plan.batch
 
 
 def _spare_bits(plan: Plan) -> int:
@@ -64,26 +61,31 @@ class WinogradKernel(ConvKernel):
 
     name = "winograd"
 
-    def _plans(self, node: Node) -> list[Plan]:
+    def _plans(self, node: Node) -> list[Plan | StripPlan]:
+        """Those that beat direct products, fastest first."""
         op, geometry, (x, weights) = node.op, layer_geometry(node, node.rows), node.inputs[:2]
-        is_plain = isinstance(op, Conv) and op.groups == 1 and not op.planar and not op.four_bit
+        is_plain = isinstance(op, Conv) and op.groups == 1 and not op.four_bit
         if not (is_plain and geometry.taps > 1 and geometry.vertical.dilation == geometry.horizontal.dilation == 1):
             return []
-        products = direct = Products(self.isa, x.dtype, weights.dtype, usable_dot(self.isa, node))
-        if x.dtype != F32:
-            if (x.dtype, weights.dtype) != (U8, I8) or not direct.dot:
-                return []
-            products = Products(self.isa, I16, I16, self.isa.dots_for(I16, I16)[0])
-        plans = plans_under(direct_cycles(direct, geometry) / _LEAST_GAIN, products, geometry, self.cache_bytes)
-        largest = _largest_sum(weights.array) if plans and x.dtype != F32 else 0
-        return [plan for plan in plans if largest << _spare_bits(plan) < 2**31]
+        direct = Products(self.isa, x.dtype, weights.dtype, usable_dot(self.isa, node))
+        limit = direct_cycles(direct, geometry) / _LEAST_GAIN
+        if x.dtype == F32:
+            plans: list[Plan | StripPlan] = [*strip_plans(direct, geometry, self.cache_bytes)]
+            plans += [] if geometry.planar else plans_under(limit, direct, geometry, self.cache_bytes)
+            return sorted((plan for plan in plans if plan.cycles < limit), key=lambda plan: plan.cycles)
+        if (x.dtype, weights.dtype) != (U8, I8) or not direct.dot or geometry.planar:
+            return []
+        halves = Products(self.isa, I16, I16, self.isa.dots_for(I16, I16)[0])
+        whole = plans_under(limit, halves, geometry, self.cache_bytes)
+        largest = _largest_sum(weights.array) if whole else 0
+        return [plan for plan in whole if largest << _spare_bits(plan) < 2**31]
 
     def options(self, node: Node) -> list[Ints]:
-        return [*map(_choice, self._plans(node)), _DIRECT]
+        return [*(plan.choice for plan in self._plans(node)), _DIRECT]
 
-    def _winograd(self, node: Node, rows: range) -> Plan | None:
-        plans = {_choice(plan): plan for plan in self._plans(node)} if rows == node.rows else {}
-        return plans.get(self.tuning.pick(self.name, node, [*plans, _DIRECT]))
+    def _winograd(self, node: Node, rows: range) -> Plan | StripPlan | None:
+        choice = self.chosen(node) if rows == node.rows else _DIRECT
+        return None if choice == _DIRECT else next(plan for plan in self._plans(node) if plan.choice == choice)
 
     def limitation(self, node: Node) -> str | None:
         return super().limitation(node) or (None if self._plans(node) else "it would gain nothing by the method")
@@ -95,19 +97,18 @@ class WinogradKernel(ConvKernel):
     def work(self, node: Node) -> Work:
         if not (plan := self._winograd(node, node.rows)):
             return super().work(node)
-        work, kind = epilogue_work(node, self.isa.lanes, plan.geometry.outputs), kind_of(plan.products.x)
-        batch = product_work(plan.products, (plan.batch, plan.steps, plan.outputs), plan.register_tile)
-        work.add(plan.points * ceil_div(plan.tiles, plan.batch), batch).add(1, call=1)
-        vectors = plan.points * plan.tiles * (plan.input_words + plan.outputs) / self.isa.lanes
-        return work.add(vectors, {f"{kind}_load": 1, f"{kind}_op": plan.across.side, f"{kind}_store": 1})
+        return epilogue_work(node, self.isa.lanes, plan.geometry.outputs).add(1, plan.work(), call=1)
 
     def write(self, f: Function) -> str:
         if not (plan := self._winograd(f.node, f.run.rows)):
             return super().write(f)
+        products = plan.products.writing_to(f.unit)
+        window = f"{plan.geometry.vertical.taps}x{plan.geometry.horizontal.taps} window"
+        if isinstance(plan, StripPlan):
+            return f"{window}, {StripWriter(f, plan, products).write()}"
         divided = plan.divided(f.threads) if f.threads > 1 else None
-        _Writer(f, plan := divided or plan, plan.products.writing_to(f.unit)).write(f.threads if divided else 1)
-        window = f"{plan.geometry.vertical.taps}x{plan.geometry.horizontal.taps}"
-        return f"{window} window, in batches of {plan.batch} tiles of {plan.down.side}x{plan.across.side} pixels"
+        _Writer(f, plan := divided or plan, products).write(f.threads if divided else 1)
+        return f"{window}, in batches of {plan.batch} tiles of {plan.down.side}x{plan.across.side} pixels"
 
 
 @dataclass(frozen=True)

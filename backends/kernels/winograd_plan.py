@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from alohac.backends.kernels.combinations import operations_of
+from alohac.backends.kernels.costs import Work, kind_of
 from alohac.backends.kernels.interpolation import Transform, transform_of
+from alohac.backends.kernels.matrix import product_work
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.sweep import Geometry, columns_of
 from alohac.backends.kernels.tiling import even_width, matrix_cycles, matrix_tile
 from alohac.ir.ops.window import Axis
-from alohac.ir.types import F32, ceil_div, round_up
+from alohac.ir.types import F32, Ints, ceil_div, round_up
 
 _SIDES = range(2, 7)
 _MOST_TAPS = 16
@@ -25,6 +27,17 @@ _DIRECT_OVERHEAD = 1.12  # for loops and loads, which `matrix_cycles` counts too
 _WORD = 4
 
 
+def transform_cycles(operations: int, moves: int) -> float:
+    return operations * _OPERATION_CYCLES + moves * _MOVE_CYCLES
+
+
+def with_fetching(multiplying: float, passes: int, weight_bytes: int, cache_bytes: int) -> float:
+    """The cycles of so many passes over the weights, each of which multiplies for so long."""
+    fetching = weight_bytes / (_MEMORY_BYTES_PER_CYCLE if weight_bytes > cache_bytes // 2 else _CACHE_BYTES_PER_CYCLE)
+    crowding = fetching / 4  # out the weights of other layers
+    return passes * (max(multiplying, fetching) + fetching / 16) + crowding
+
+
 @dataclass(frozen=True)
 class Plan:
     """A point of the inputs is a float, or 16 bits. Either way, a step of `products` takes one word of them."""
@@ -35,6 +48,10 @@ class Plan:
     down: Transform
     across: Transform
     batch: int = 1
+
+    @property
+    def choice(self) -> Ints:
+        return self.down.side, self.across.side, self.batch
 
     @property
     def points(self) -> int:
@@ -93,13 +110,10 @@ class Plan:
         collecting = across.points * operations_of(down.collect) + down.side * operations_of(across.collect)
         operations = spreading * self.input_words + collecting * self.outputs
         moves = self.points * (self.input_words + self.outputs)
-        return self.tiles * (operations * _OPERATION_CYCLES + moves * _MOVE_CYCLES) / self.products.lanes
+        return self.tiles * transform_cycles(operations, moves) / self.products.lanes
 
     def _with_products(self, batches: int, multiplying: float) -> float:
-        is_far = self.weight_bytes > self.cache_bytes // 2
-        fetching = self.weight_bytes / (_MEMORY_BYTES_PER_CYCLE if is_far else _CACHE_BYTES_PER_CYCLE)
-        crowding = fetching / 4  # out the weights of other layers
-        return batches * (max(multiplying, fetching) + fetching / 16) + crowding + self._transform_cycles
+        return with_fetching(multiplying, batches, self.weight_bytes, self.cache_bytes) + self._transform_cycles
 
     @property
     def least_cycles(self) -> float:
@@ -114,6 +128,12 @@ class Plan:
         multiplying = self.points * matrix_cycles(self.products.isa, self.products, *sizes, self.register_tile)
         cycles = self._with_products(ceil_div(self.tiles, self.batch), multiplying)
         return cycles * (1 + self.scratch_bytes / self.cache_bytes / 8)
+
+    def work(self) -> Work:
+        kind, vectors = kind_of(self.products.x), self.tiles * (self.input_words + self.outputs) / self.products.lanes
+        batch = product_work(self.products, (self.batch, self.steps, self.outputs), self.register_tile)
+        work = Work().add(self.points * ceil_div(self.tiles, self.batch), batch)
+        return work.add(self.points * vectors, {f"{kind}_load": 1, f"{kind}_op": self.across.side, f"{kind}_store": 1})
 
     def divided(self, threads: int) -> "Plan | None":
         """Smaller batches, of which each thread has one in the same scratch, unless phases are better shared."""
@@ -141,7 +161,7 @@ def direct_cycles(products: Products, geometry: Geometry) -> float:
     return (multiplying + geometry.rows * geometry.horizontal.outputs) * ceil_div(geometry.outputs, products.lanes)
 
 
-def _transforms(axis: Axis, is_whole: bool) -> list[Transform]:
+def transforms_along(axis: Axis, is_whole: bool) -> list[Transform]:
     sides = [side for side in _SIDES if side <= axis.outputs and axis.taps > axis.stride]
     transforms = (
         transform_of(side, axis.taps, axis.stride, is_whole) for side in sides or [1] if axis.taps <= _MOST_TAPS
@@ -152,7 +172,7 @@ def _transforms(axis: Axis, is_whole: bool) -> list[Transform]:
 @lru_cache(maxsize=1024)
 def plans_under(limit: float, products: Products, geometry: Geometry, cache_bytes: int) -> list[Plan]:
     """The best batches of the best shapes of tile that take fewer cycles, fastest first."""
-    axes = (_transforms(axis, products.x != F32) for axis in (geometry.vertical, geometry.horizontal))
+    axes = (transforms_along(axis, products.x != F32) for axis in (geometry.vertical, geometry.horizontal))
     shapes = [
         Plan(products, geometry, cache_bytes, down, across)
         for down, across in itertools.product(*axes)
