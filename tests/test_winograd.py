@@ -37,13 +37,16 @@ def layers():
     residual = g.Add(g.PRelu(g.conv(large, 35, 35, 5), g.normal(35, 1, 1)), g.conv(large, 35, 35, 1))
     small = g.conv(g.input(24, 64, 3, 4), 64, 96, 3, pads=[1, 0, 0, 0])
     line = g.Conv(g.input(1, 64, 201), g.normal(64, 64, 5, scale=0.05), pads=[4, 0])
-    return g.model(residual, small, line, g.conv(g.input(1, 64, 31, 32), 64, 64, 5, stride=2))
+    first = g.Relu(g.conv(g.input(2, 3, 45, 37), 3, 37, 7, stride=2))
+    return g.model(residual, small, line, first, g.conv(g.input(1, 64, 31, 32), 64, 64, 5, stride=2))
 
 
 @pytest.mark.parametrize(("target", "optimize"), [("x86-avx512", "speed"), ("x86-avx2", "ram")])
 def test_floats_at_borders_and_with_extras(target, optimize, tmp_path):
     build = check_c(layers(), tmp_path, target, tolerance=2e-5, optimize=optimize)
-    assert optimize == "ram" or kernels(build)["winograd"] == 5
+    if optimize == "speed":
+        assert kernels(build)["winograd"] == 6
+        assert all(way in (tmp_path / "model_kernels.c").read_text() for way in ("in strips", "in batches"))
 
 
 @pytest.mark.parametrize(("target", "count"), [("x86-avx512", 1), ("x86-avx2", 3)])
@@ -67,7 +70,9 @@ def test_the_largest_sums_are_exact_or_left_to_direct_products(channels, count, 
 
 def test_threads_share_batches_or_phases_in_the_same_arena(tmp_path):
     g = OnnxGraph()
-    model = g.model(g.conv(g.input(1, 32, 50, 50), 32, 32, 3), g.conv(g.input(1, 128, 8, 8), 128, 128, 3))
+    model = g.model(
+        g.conv(g.conv(g.input(1, 3, 48, 50), 3, 32, 5), 32, 32, 3), g.conv(g.input(1, 128, 8, 8), 128, 128, 3)
+    )
     one, three = (alohac.compile(model, target="x86-avx2", threads=threads) for threads in (1, 3))
     (outputs,) = run_c(three, tmp_path, [inputs_for(model)])
     text = " ".join((tmp_path / "model_kernels.c").read_text().split())

@@ -6,12 +6,10 @@ from dataclasses import dataclass, replace
 from alohac.backends.emit.code import ZERO, Code, Index, address
 from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.costs import Work
-from alohac.backends.kernels.dialects import Dialect
-from alohac.backends.kernels.epilogue import accumulator, is_per_channel
+from alohac.backends.kernels.epilogue import accumulator
 from alohac.backends.kernels.loops import Blocks, Dimension, blocks_of
 from alohac.backends.kernels.products import Products
-from alohac.ir.ops import Linear
-from alohac.ir.types import ceil_div
+from alohac.ir.types import F32, ceil_div
 
 _LINE_WORDS = 16
 _ONE_RUN = Dimension(1, (0, 0))
@@ -85,6 +83,10 @@ def multiply_block(
     """
     dialect, vectors = products.dialect, Blocks(range(1), width).vectors(products.lanes)
     zero = dialect.literal(0, products.sum)
+    # Where rows overlap, gcc would carry each input to the row that reads it next, which is slower than a load.
+    pins = (
+        products.isa.has_large_caches and products.x == F32 and left.column_stride == 1 and 0 < left.row_stride < depth
+    )
     for run in rows:
         with f.shared_loop("row", run.starts) as first:
             for vector in range(len(vectors)):
@@ -93,7 +95,11 @@ def multiply_block(
             with f.loop("run", range(runs.size), scoped=False) as outer, f.loop("k", range(depth)) as k:
                 x = left.at(first, k * products.depth) + outer * runs.strides[0]
                 w = right.at(k * products.depth, ZERO) + outer * runs.strides[1]
-                inputs = {n: products.splat_input(left.pointer, x + n * left.row_stride) for n in range(run.width)}
+                pointer = left.pointer
+                if pins:
+                    f.row([f"const float *under = {address(pointer, x)};", "ALOHAC_PIN(under);"])
+                    pointer, x = "under", ZERO
+                inputs = {n: products.splat_input(pointer, x + n * left.row_stride) for n in range(run.width)}
                 loads = [
                     products.load_weights(right.pointer, w, at * products.depth)
                     if products.dot
@@ -106,17 +112,6 @@ def multiply_block(
             for row in range(run.width):
                 for vector, (column, count) in enumerate(vectors):
                     yield Sum(accumulator(row, vector), first + row, column, count)
-
-
-def store_result(f: Function, vectors: Dialect, total: str, at: Index, channel: Index, count: int) -> None:
-    """Applies a layer's fused expression to a vector of its biased sums."""
-    assert isinstance(f.node.op, Linear)
-    operands = [total]
-    for number, extra in enumerate(f.node.inputs[3:], 1):
-        index = ZERO if extra.type.size == 1 else channel if is_per_channel(extra) else at
-        operands.append(vectors.read(extra.dtype, f.reads(f"extra{number}", extra), index, count, extra.type.size > 1))
-    value = vectors.apply(f.node.op.then, operands, [value.dtype for value in f.node.inputs[2:]])
-    f.line(vectors.store(f.node.output.dtype, f.writes("y", f.node.output), at, value, count))
 
 
 def product_work(products: Products, sizes: Sequence[int], tile: tuple[int, int]) -> Work:

@@ -9,8 +9,9 @@ from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.conv import ConvKernel
 from alohac.backends.kernels.epilogue import accumulator
 from alohac.backends.kernels.loops import blocks_of
-from alohac.backends.kernels.matrix import product_step, store_result
+from alohac.backends.kernels.matrix import product_step
 from alohac.backends.kernels.products import Products
+from alohac.backends.kernels.results import store_result
 from alohac.backends.kernels.tiling import even_width
 from alohac.ir.expr import Call, Expr, Literal
 from alohac.ir.graph import Node, Value

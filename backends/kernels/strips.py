@@ -15,8 +15,9 @@ from alohac.backends.kernels.combinations import define_product, operations_of
 from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.interpolation import Transform
 from alohac.backends.kernels.loops import Blocks, Dimension, blocks_of, each_vector
-from alohac.backends.kernels.matrix import Matrix, multiply_block, product_work, store_result
+from alohac.backends.kernels.matrix import Matrix, multiply_block, product_work
 from alohac.backends.kernels.products import Products
+from alohac.backends.kernels.results import store_result
 from alohac.backends.kernels.sweep import Geometry
 from alohac.backends.kernels.tiling import even_width, matrix_cycles, matrix_tile
 from alohac.backends.kernels.winograd_plan import transform_cycles, transforms_along, with_fetching
@@ -24,6 +25,7 @@ from alohac.ir.types import F32, Ints, ceil_div, round_up
 
 _SHARES = 4  # the most threads that have scratch of their own
 _MOST_POINTS = 14
+_SHORT_LOOPS = 1.05  # what they add to the products
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class StripPlan:
         collecting = transform_cycles(operations_of(down.collect), down.side) * width * outputs
         strips, weight_bytes = self.geometry.images * self.strips, down.points * steps * outputs * F32.itemsize
         transforming = strips * (spreading + collecting) / products.lanes
-        return with_fetching(multiplying, strips, weight_bytes, self.cache_bytes) + transforming
+        return with_fetching(multiplying, strips, weight_bytes, self.cache_bytes) * _SHORT_LOOPS + transforming
 
     def work(self) -> Work:
         (width, _, outputs), points = self.sizes, self.geometry.images * self.strips * self.down.points

@@ -17,8 +17,10 @@ from alohac.backends.kernels.conv import ConvKernel, layer_geometry, usable_dot
 from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.epilogue import epilogue_work
 from alohac.backends.kernels.loops import Blocks, blocks_of, each_vector
-from alohac.backends.kernels.matrix import Matrix, multiply_block, store_result
+from alohac.backends.kernels.matrix import Matrix, multiply_block
+from alohac.backends.kernels.narrowing import Narrowing
 from alohac.backends.kernels.products import Products
+from alohac.backends.kernels.results import finished, store_result
 from alohac.backends.kernels.strips import StripPlan, StripWriter, strip_plans
 from alohac.backends.kernels.winograd_plan import Plan, direct_cycles, plans_under
 from alohac.ir.graph import Node
@@ -224,14 +226,29 @@ class _Writer:
                 f.line(f"{collect_down}(line, down + j, {across.points});")
             f.line(f"const {vector} start = {vectors.load(self.products.sum, 'bias', own)};")
             is_row = f.block(f"if (top + i < {height})") if height % down.side else nullcontext()
-            guard = f" if (left + j < {width})" * bool(width % across.side)
             with f.block(self._pass("i", down.side)), is_row:
                 f.line(f"{collect_across}(down + i * {across.points}, line, 1);")
-                with f.block(f"WINOGRAD_EACH(j, {across.side}){guard}"):
-                    self._store(Index.of("at") + (i * width + j) * geometry.outputs + own, own, count)
+                self._store_line(Index.of("at") + i * (width * geometry.outputs) + own, own, count)
 
-    def _store(self, at: Index, channel: Index, count: int) -> None:
-        f, plan, vectors, total = self.f, self.plan, self.products.dialect, "line[j]"
-        if (gain := plan.down.gain * plan.across.gain) > 1:
-            total = f"winograd_divide({total}, {pow(gain >> _spare_bits(plan), -1, 2**32)}u, {_spare_bits(plan)})"
-        store_result(f, vectors, f"{self.products.sum_type}_add({total}, start)", at, channel, count)
+    def _total(self, column: Index) -> str:
+        total, gain, bits = f"line[{column}]", self.plan.down.gain * self.plan.across.gain, _spare_bits(self.plan)
+        if gain > 1:
+            total = f"winograd_divide({total}, {pow(gain >> bits, -1, 2**32)}u, {bits})"
+        return f"{self.products.sum_type}_add({total}, start)"
+
+    def _store_line(self, at: Index, channel: Index, count: int) -> None:
+        """Bytes are packed together, unless some may lie beyond the row."""
+        f, node, vectors, side = self.f, self.f.node, self.products.dialect, self.plan.across.side
+        width, apart, j = self.plan.geometry.horizontal.outputs, self.plan.geometry.outputs, Index.of("j")
+        assert isinstance(node.op, Conv)
+        narrowing = Narrowing.of(self.products.isa, node.op.then, [value.dtype for value in node.inputs[2:]])
+        if width % side or not narrowing:
+            with f.block(f"WINOGRAD_EACH(j, {side})" + f" if (left + j < {width})" * bool(width % side)):
+                store_result(f, vectors, self._total(j), at + j * apart, channel, count)
+            return
+        totals = {column * apart: self._total(ZERO + column) for column in range(side)}
+        values = [
+            (finished(f, vectors, narrowing.wide, x, at + k, channel, count), k, count) for k, x in totals.items()
+        ]
+        f.line(f"{C_TYPES[node.output.dtype]} *out = {address(f.writes('y', node.output), at)};")
+        narrowing.store(f, "out", values)
