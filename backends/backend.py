@@ -103,9 +103,10 @@ class Backend:
         cpu = architecture.cpu
         self.kernels: list[Kernel] = [
             *cpu_kernels(cpu, styled(isa, style)),
+            NonZeroKernel(cpu.name, isa),
+            SuppressKernel(cpu.name, isa),
             LoopKernel(cpu.name, lambda: self.plain_cpu),
         ]
-        self.kernels += [kernel(cpu.name, isa) for kernel in (NonZeroKernel, SuppressKernel)]
         self.lowering = integer_passes(isa)
 
     @cached_property

@@ -3,11 +3,12 @@
 from typing import Any
 
 from alohac.backends.kernel import FunctionKernel
-from alohac.backends.kernels import forest, indexing
 from alohac.backends.kernels.conv import ConvKernel
 from alohac.backends.kernels.depthwise import DepthwiseKernel, PoolKernel
 from alohac.backends.kernels.dots import DotsKernel
 from alohac.backends.kernels.elementwise import MapKernel
+from alohac.backends.kernels.forest import ForestKernel
+from alohac.backends.kernels.indexing import CumulateKernel, ScatterKernel, SortKernel
 from alohac.backends.kernels.isa import SCALAR, GeneratedKernel, InstructionSet, PricedKernel
 from alohac.backends.kernels.matmul import MatMulKernel
 from alohac.backends.kernels.movement import CopyKernel, GatherKernel
@@ -21,6 +22,7 @@ from alohac.backends.kernels.reference import (
     ReferenceRecurrent,
     ReferenceSoftmax,
 )
+from alohac.backends.kernels.regions import RegionPoolKernel
 from alohac.backends.kernels.rowwise import RowwiseKernel
 from alohac.backends.kernels.sliding import SlidingKernel
 from alohac.backends.kernels.softmax import SoftmaxKernel
@@ -51,8 +53,11 @@ def cpu_kernels(core: Core, isa: InstructionSet | None) -> list[FunctionKernel[A
     plain: tuple[type[PricedKernel[Any]], ...] = (
         CopyKernel,
         GatherKernel,
-        *indexing.KERNELS,
-        *forest.KERNELS,
+        ScatterKernel,
+        CumulateKernel,
+        SortKernel,
+        RegionPoolKernel,
+        ForestKernel,
         ReferenceConv,
         ReferenceMatMul,
         ReferencePool,

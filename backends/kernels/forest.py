@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -176,6 +175,3 @@ class _Tile:
                     leaf = dialect.load(dtype, "leaves", Index.of(f"(int){leaf}") * width + index, count)
                 total = dialect.apply(self.combination, [total, leaf], [dtype] * 2)
             f.line(dialect.store(dtype, "y", start + index, total, count))
-
-
-KERNELS: tuple[type[PricedKernel[Any]], ...] = (ForestKernel,)

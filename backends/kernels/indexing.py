@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from alohac.backends.emit.code import Code, Index, address
 from alohac.backends.emit.syntax import C_TYPES
@@ -11,7 +10,6 @@ from alohac.backends.emit.unit import Function
 from alohac.backends.kernels.costs import Work, formula_work
 from alohac.backends.kernels.dialects import Scalars
 from alohac.backends.kernels.isa import PricedKernel
-from alohac.backends.kernels.regions import RegionPoolKernel
 from alohac.ir.expr import Expr, Literal, X, Y, call
 from alohac.ir.graph import Node
 from alohac.ir.ops.cumulate import Cumulate
@@ -170,6 +168,3 @@ class SortKernel(PricedKernel[Sort]):
                 f.line(f"{sift}(row, heap, {count}, 0, {index});")
         with f.block(f"for (int size = {count - 1}; size > 0; size--)"):
             f.row(["const int32_t leaf = heap[size];", "heap[size] = heap[0];", f"{sift}(row, heap, size, 0, leaf);"])
-
-
-KERNELS: tuple[type[PricedKernel[Any]], ...] = (ScatterKernel, CumulateKernel, SortKernel, RegionPoolKernel)
