@@ -7,7 +7,10 @@ demo: .venv/installed
 	.venv/bin/alohac verify build/digits --data examples/digits_test.npz
 
 test: .venv-test/installed
-	.venv-test/bin/python -m pytest -q -n auto
+	.venv-test/bin/python -m pytest -q -n auto -m 'not slow'
+
+test-slow: .venv-test/installed
+	.venv-test/bin/python -m pytest -q -n auto -m slow
 
 # mypy does not follow setuptools' package-dir, so it sees a copy laid out as the installed package.
 lint: .venv-test/installed
@@ -30,4 +33,4 @@ bench: .venv-bench/installed
 	$*/bin/pip install --quiet --editable '.$(EXTRAS)'
 	touch $@
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench

@@ -176,7 +176,7 @@ def test_changed_flags_rebuild(tmp_path):
     assert "U my_hook" in shell("nm", tmp_path / "libmodel.a")
 
 
-@pytest.mark.parametrize("calibrates", [False, True])
+@pytest.mark.parametrize("calibrates", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_threads_change_no_result(calibrates, tmp_path):
     g = OnnxGraph()
     x = g.Relu(g.conv(g.input(2, 3, 40, 40), 3, 32, 3))
