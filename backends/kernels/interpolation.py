@@ -12,8 +12,7 @@ import numpy as np
 from alohac.ir.types import Array, ceil_div
 
 # The points are 0, pairs of opposite sign, and infinity if their number is even. These are by the number of pairs.
-_PAIRS = (), (1,), (0.625, 1.5), (0.5, 1, 2)  # which round least
-_WHOLE_PAIRS = (), (1,), (1, 2)
+_PAIRS = (), (1,), (1, 2), (0.5, 1, 2)
 _WHOLE_TAPS = 3  # more would take transformed bytes beyond 16 bits
 _WHOLE_GROWTH = 15  # of a weight along one axis, which is what 16 bits allow along two
 
@@ -78,7 +77,7 @@ def transform_of(side: int, taps: int, stride: int, is_whole: bool) -> Transform
     Taps that lie a stride apart are a filter of their own, whose results add to those of the others.
     """
     phases = [range(first, taps, stride) for first in range(min(stride, taps))]
-    longest, pairs = (_WHOLE_TAPS, _WHOLE_PAIRS) if is_whole else (taps, _PAIRS)
+    longest, pairs = (_WHOLE_TAPS, _PAIRS[:-1]) if is_whole else (taps, _PAIRS)
     pieces = [
         phase[longest * number : longest * (number + 1)]
         for phase in phases

@@ -128,8 +128,8 @@ class _Writer:
         f.table("bias", products.padded(products.bias(bias.array, filters.array, f.node.op.zero_point)[None]))
         batches = ceil_div(plan.tiles, plan.batch)
         with f.sharing_scratch(), f.shared_loop("share", range(shares), scoped=False) as share:
-            for name, dtype, offset in (("points", products.x, 0), ("sums", products.sum, plan.points_bytes)):
-                start = address(f.scratch(f"all_{name}", dtype, offset), share * (plan.scratch_bytes // dtype.itemsize))
+            for name, dtype, offset in (("points", products.x, 0), ("sums", products.sum, plan.sums_offset)):
+                start = address(f.scratch(f"all_{name}", dtype, offset), share * (plan.used_bytes // dtype.itemsize))
                 f.line(f"{C_TYPES[dtype]} *const {name} = {start};")
             begin, end = (f"({share + more}) * {batches} / {shares} * {plan.batch}" for more in (0, 1))
             header = f"for (int first = {begin}; first < {end}; first += {plan.batch})"
@@ -192,18 +192,18 @@ class _Writer:
                 f.line(f"WINOGRAD_EACH(j, {across.span}) line[j] = {load}({pixel}, {count});")
                 f.line(f"{spread_across}(line, across + i, {down.span});")
             with f.block(self._pass("j", across.points)):
-                point = (Index.of("i") * across.points + Index.of("j")) * plan.point_stride(plan.input_words)
-                to = address("points", (point + Index.of("tile") * plan.input_words) * depth + channel)
+                point = (Index.of("i") * across.points + Index.of("j")) * plan.point_stride(plan.row_words[0])
+                to = address("points", (point + Index.of("tile") * plan.row_words[0]) * depth + channel)
                 f.line(f"{spread_down}(across + j * {down.span}, line, 1);")
                 f.line(f"WINOGRAD_EACH(i, {down.points}) {vector}_store({to}, line[i]);")
 
     def _multiply(self, channel: Index, width: int) -> None:
         f, plan, products, depth = self.f, self.plan, self.products, self.products.depth
         with f.shared_loop("point", range(plan.points)) as point:
-            start = point * (plan.point_stride(plan.input_words) * depth)
-            points = Matrix("points", plan.input_words * depth, start=start)
+            start = point * (plan.point_stride(plan.row_words[0]) * depth)
+            points = Matrix("points", plan.row_words[0] * depth, start=start)
             weights = Matrix("weights", width, start=(channel * plan.points + point * width) * (plan.steps * depth))
-            sums = Matrix("sums", plan.block, start=point * plan.point_stride(plan.block))
+            sums = Matrix("sums", plan.row_words[1], start=point * plan.point_stride(plan.row_words[1]))
             rows, is_far = blocks_of(plan.batch, plan.register_tile[0]), plan.weight_bytes > plan.cache_bytes // 4
             for total in multiply_block(f, products, points, weights, rows, plan.steps, width, is_far):
                 at = sums.at(total.row, ZERO + total.column)
@@ -218,10 +218,10 @@ class _Writer:
         height, width = geometry.vertical.outputs, geometry.horizontal.outputs
         f.line(f"const int at = {((image * height + Index.of('top')) * width + Index.of('left')) * geometry.outputs};")
         for offset, count in each_vector(f, "k", run.width, vectors.lanes, scoped=True):
-            own, point = channel + offset, (i * across.points + j) * plan.point_stride(plan.block)
+            own, point = channel + offset, (i * across.points + j) * plan.point_stride(plan.row_words[1])
             f.line(f"{vector} line[{max(down.points, across.side)}], down[{down.side * across.points}];")
             with f.block(self._pass("j", across.points)):
-                load = vectors.load(self.products.sum, "sums", point + Index.of("tile") * plan.block + offset)
+                load = vectors.load(self.products.sum, "sums", point + Index.of("tile") * plan.row_words[1] + offset)
                 f.line(f"WINOGRAD_EACH(i, {down.points}) line[i] = {load};")
                 f.line(f"{collect_down}(line, down + j, {across.points});")
             f.line(f"const {vector} start = {vectors.load(self.products.sum, 'bias', own)};")

@@ -18,7 +18,7 @@ from alohac.ir.types import F32, Ints, ceil_div, round_up
 _SIDES = range(2, 7)
 _MOST_TAPS = 16
 _MOST_LIVE_VECTORS = 96  # between the two passes of a transform, on the stack
-_BATCHES = 14, 16, 24, 28, 32, 48, 64  # the most tiles that are transformed together
+_BATCHES = 8, 14, 16, 24, 28, 32, 48, 64  # the most tiles that are transformed together
 _SHORTLIST = 3  # shapes of tile whose batches are compared
 _MEMORY_BYTES_PER_CYCLE = 10  # for weights that no cache of the core holds
 _CACHE_BYTES_PER_CYCLE = 48
@@ -48,6 +48,7 @@ class Plan:
     down: Transform
     across: Transform
     batch: int = 1
+    given_tile: tuple[int, int] | None = None
 
     @property
     def choice(self) -> Ints:
@@ -80,24 +81,40 @@ class Plan:
 
     @cached_property
     def register_tile(self) -> tuple[int, int]:
-        return matrix_tile(self.products.isa, self.products, self.batch, self.outputs, self.steps)
+        return self.given_tile or matrix_tile(self.products.isa, self.products, self.batch, self.outputs, self.steps)
 
     @property
     def block(self) -> int:
         """The output channels that are finished together."""
         return self.register_tile[1] * self.products.lanes
 
+    @property
+    def is_in_place(self) -> bool:
+        """With one block, a tile's sums can take the place of its points, which halves what the cache holds."""
+        return self.block >= self.outputs
+
+    @property
+    def row_words(self) -> tuple[int, int]:
+        """From tile to tile, in the points and in the sums."""
+        longer = max(self.input_words, self.block)
+        return (longer, longer) if self.is_in_place else (self.input_words, self.block)
+
     def point_stride(self, words: int) -> int:
         """An odd number of vectors, so that the points of a tile do not compete for a set of the cache."""
         return (self.batch * words // self.products.lanes | 1) * self.products.lanes
 
     @property
-    def points_bytes(self) -> int:
-        return self.points * self.point_stride(self.input_words) * _WORD
+    def sums_offset(self) -> int:
+        return 0 if self.is_in_place else self.points * self.point_stride(self.input_words) * _WORD
+
+    @property
+    def used_bytes(self) -> int:
+        return self.sums_offset + self.points * self.point_stride(self.row_words[1]) * _WORD
 
     @property
     def scratch_bytes(self) -> int:
-        return self.points_bytes + self.points * self.point_stride(self.block) * _WORD
+        """With room for the odd strides of two threads."""
+        return self.used_bytes + 4 * self.points * self.products.lanes * _WORD
 
     @property
     def weight_bytes(self) -> int:
@@ -127,7 +144,7 @@ class Plan:
         sizes = self.batch, self.outputs, self.steps
         multiplying = self.points * matrix_cycles(self.products.isa, self.products, *sizes, self.register_tile)
         cycles = self._with_products(ceil_div(self.tiles, self.batch), multiplying)
-        return cycles * (1 + self.scratch_bytes / self.cache_bytes / 8)
+        return cycles * (1 + self.used_bytes / self.cache_bytes / 8)
 
     def work(self) -> Work:
         kind, vectors = kind_of(self.products.x), self.tiles * (self.input_words + self.outputs) / self.products.lanes
@@ -137,11 +154,10 @@ class Plan:
 
     def divided(self, threads: int) -> "Plan | None":
         """Smaller batches, of which each thread has one in the same scratch, unless phases are better shared."""
-        room = self.scratch_bytes // threads
-        rounds = ceil_div(self.tiles, self.batch // threads * threads or 1)
-        batches = {ceil_div(self.tiles, count * threads) for count in range(rounds, 2 * rounds + 1)}
-        plans = [plan for batch in sorted(batches)[-4:] if (plan := replace(self, batch=batch)).scratch_bytes <= room]
-        best = min(plans, key=lambda plan: plan.cycles, default=None)
+        rounds, (rows, vectors) = ceil_div(self.tiles, self.batch // threads * threads or 1), self.register_tile
+        batches = dict.fromkeys(ceil_div(self.tiles, count * threads) for count in range(rounds, 2 * rounds + 1))
+        plans = (replace(self, batch=batch, given_tile=(even_width(batch, rows), vectors)) for batch in batches)
+        best = next((plan for plan in plans if plan.used_bytes * threads <= self.scratch_bytes), None)
         # Shared phases hand every point from one core to another.
         return best if best and best.cycles < self.cycles + 2 * self._transform_cycles else None
 
@@ -182,5 +198,5 @@ def plans_under(limit: float, products: Products, geometry: Geometry, cache_byte
     for shape in sorted(shapes, key=lambda shape: shape.least_cycles)[:_SHORTLIST]:
         if shape.least_cycles < limit:
             batches = sorted({even_width(shape.tiles, most) for most in _BATCHES})
-            plans += sorted((replace(shape, batch=batch) for batch in batches), key=lambda plan: plan.cycles)[:2]
+            plans += sorted((replace(shape, batch=batch) for batch in batches), key=lambda plan: plan.cycles)[:3]
     return sorted((plan for plan in plans if plan.cycles < limit), key=lambda plan: plan.cycles)
