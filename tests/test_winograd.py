@@ -38,15 +38,18 @@ def layers():
     small = g.conv(g.input(24, 64, 3, 4), 64, 96, 3, pads=[1, 0, 0, 0])
     line = g.Conv(g.input(1, 64, 201), g.normal(64, 64, 5, scale=0.05), pads=[4, 0])
     first = g.Relu(g.conv(g.input(2, 3, 45, 37), 3, 37, 7, stride=2))
-    return g.model(residual, small, line, first, g.conv(g.input(1, 64, 31, 32), 64, 64, 5, stride=2))
+    trimmed = g.conv(g.input(1, 96, 13, 14), 96, 64, 3)
+    return g.model(residual, small, line, first, trimmed, g.conv(g.input(1, 64, 31, 32), 64, 64, 5, stride=2))
 
 
 @pytest.mark.parametrize(("target", "optimize"), [("x86-avx512", "speed"), ("x86-avx2", "ram")])
 def test_floats_at_borders_and_with_extras(target, optimize, tmp_path):
     build = check_c(layers(), tmp_path, target, tolerance=2e-5, optimize=optimize)
     if optimize == "speed":
-        assert kernels(build)["winograd"] == 6
-        assert all(way in (tmp_path / "model_kernels.c").read_text() for way in ("in strips", "in batches"))
+        assert kernels(build)["winograd"] == 7
+        assert all(
+            way in (tmp_path / "model_kernels.c").read_text() for way in ("in strips", "in batches", "counts[point]")
+        )
 
 
 @pytest.mark.parametrize(("target", "count"), [("x86-avx512", 1), ("x86-avx2", 3)])

@@ -95,3 +95,16 @@ def transform_of(side: int, taps: int, stride: int, is_whole: bool) -> Transform
         weigh[number, piece] = point.weigh * factor
         collect[:, number] = point.collect * (gain / point.divisor / factor if is_whole else 1)
     return Transform(spread, weigh, collect, gain)
+
+
+@lru_cache(maxsize=1024)
+def overhang(transform: Transform, outputs: int) -> tuple[int, Array]:
+    """Where tiles reach beyond the results, some points only serve what nobody wants.
+
+    Returns how far before the results the tiles best start, and which [tiles, points] are then needed.
+    """
+    side, choices = transform.side, []
+    for before in range(-outputs % side + 1):
+        is_wanted = np.pad(np.ones(outputs), (before, -outputs % side - before)).reshape(-1, side)
+        choices.append((before, is_wanted @ abs(transform.collect) > 0))
+    return min(choices, key=lambda choice: choice[1].sum())

@@ -33,6 +33,10 @@ _DIRECT = (0,)  # among the options
 _MOST_UNROLLED_POINTS = 36
 
 
+def _within(position: str, size: int, least: int) -> str:
+    return f"{position} >= 0 && " * (least < 0) + f"{position} < {size}"
+
+
 def _spare_bits(plan: Plan) -> int:
     """The power of two in the transforms' gain. The odd rest has an inverse modulo 2^32."""
     gain = plan.down.gain * plan.across.gain
@@ -152,8 +156,18 @@ class _Writer:
         """Declares the `top` and the `left` of a tile's results, and returns its image."""
         plan, (down, across), number = self.plan, self.plan.grid, first + Index.of("tile")
         top, left = f"({number}) / {across} % {down} * {plan.down.side}", f"({number}) % {across} * {plan.across.side}"
+        top, left = (str(Index.of(at) + origin) for at, origin in zip((top, left), plan.origin, strict=True))
         self.f.line(f"const int top = {top}, left = {left};")
         return Index.of(f"({number}) / {down * across}") if plan.geometry.images > 1 else ZERO
+
+    def _place(self, words: int) -> Index:
+        """Of the point (i, j) of a tile. Where products are trimmed, the tiles that need a point come first."""
+        plan, row = self.plan, Index.of("tile")
+        point = Index.of("i") * plan.across.points + Index.of("j")
+        if plan.trims:
+            rows = np.argsort(np.argsort(~plan.needed, axis=0, kind="stable"), axis=0)
+            row = Index.of(f"{self.f.table('rows', rows.astype(U8))}[{row * plan.points + point}]")
+        return point * plan.point_stride(words) + row * words
 
     def _pass(self, name: str, count: int) -> str:
         """The header of a loop over the lines of a tile, which is unrolled if the tile can stay in registers."""
@@ -192,8 +206,7 @@ class _Writer:
                 f.line(f"WINOGRAD_EACH(j, {across.span}) line[j] = {load}({pixel}, {count});")
                 f.line(f"{spread_across}(line, across + i, {down.span});")
             with f.block(self._pass("j", across.points)):
-                point = (Index.of("i") * across.points + Index.of("j")) * plan.point_stride(plan.row_words[0])
-                to = address("points", (point + Index.of("tile") * plan.row_words[0]) * depth + channel)
+                to = address("points", self._place(plan.row_words[0]) * depth + channel)
                 f.line(f"{spread_down}(across + j * {down.span}, line, 1);")
                 f.line(f"WINOGRAD_EACH(i, {down.points}) {vector}_store({to}, line[i]);")
 
@@ -204,28 +217,34 @@ class _Writer:
             points = Matrix("points", plan.row_words[0] * depth, start=start)
             weights = Matrix("weights", width, start=(channel * plan.points + point * width) * (plan.steps * depth))
             sums = Matrix("sums", plan.row_words[1], start=point * plan.point_stride(plan.row_words[1]))
-            rows, is_far = blocks_of(plan.batch, plan.register_tile[0]), plan.weight_bytes > plan.cache_bytes // 4
-            for total in multiply_block(f, products, points, weights, rows, plan.steps, width, is_far):
-                at = sums.at(total.row, ZERO + total.column)
-                f.line(products.dialect.store(products.sum, "sums", at, total.name))
+            is_far = plan.weight_bytes > plan.cache_bytes // 4
+            counts = f.table("counts", plan.needed.sum(axis=0).astype(U8)) if plan.trims else None
+            for count in plan.products_by_rows:
+                rows = blocks_of(count, plan.tile_for(count)[0])
+                with f.block(f"if ({counts}[{point}] == {count})") if counts else nullcontext():
+                    for total in multiply_block(f, products, points, weights, rows, plan.steps, width, is_far):
+                        at = sums.at(total.row, ZERO + total.column)
+                        f.line(products.dialect.store(products.sum, "sums", at, total.name))
 
     def _finish(self, image: Index, channel: Index, run: Blocks) -> None:
         f, plan, geometry, vectors = self.f, self.plan, self.plan.geometry, self.products.dialect
-        down, across, vector, i, j = plan.down, plan.across, self.products.sum_type, Index.of("i"), Index.of("j")
+        down, across, vector, i = plan.down, plan.across, self.products.sum_type, Index.of("i")
         collect_down, collect_across = (
             define_product(f.unit, "collect", own.collect, vector) for own in (down, across)
         )
         height, width = geometry.vertical.outputs, geometry.horizontal.outputs
         f.line(f"const int at = {((image * height + Index.of('top')) * width + Index.of('left')) * geometry.outputs};")
         for offset, count in each_vector(f, "k", run.width, vectors.lanes, scoped=True):
-            own, point = channel + offset, (i * across.points + j) * plan.point_stride(plan.row_words[1])
+            own = channel + offset
             f.line(f"{vector} line[{max(down.points, across.side)}], down[{down.side * across.points}];")
             with f.block(self._pass("j", across.points)):
-                load = vectors.load(self.products.sum, "sums", point + Index.of("tile") * plan.row_words[1] + offset)
+                load = vectors.load(self.products.sum, "sums", self._place(plan.row_words[1]) + offset)
                 f.line(f"WINOGRAD_EACH(i, {down.points}) line[i] = {load};")
                 f.line(f"{collect_down}(line, down + j, {across.points});")
             f.line(f"const {vector} start = {vectors.load(self.products.sum, 'bias', own)};")
-            is_row = f.block(f"if (top + i < {height})") if height % down.side else nullcontext()
+            is_row = (
+                f.block(f"if ({_within('top + i', height, plan.origin[0])})") if height % down.side else nullcontext()
+            )
             with f.block(self._pass("i", down.side)), is_row:
                 f.line(f"{collect_across}(down + i * {across.points}, line, 1);")
                 self._store_line(Index.of("at") + i * (width * geometry.outputs) + own, own, count)
@@ -243,7 +262,8 @@ class _Writer:
         assert isinstance(node.op, Conv)
         narrowing = Narrowing.of(self.products.isa, node.op.then, [value.dtype for value in node.inputs[2:]])
         if width % side or not narrowing:
-            with f.block(f"WINOGRAD_EACH(j, {side})" + f" if (left + j < {width})" * bool(width % side)):
+            guard = f" if ({_within('left + j', width, self.plan.origin[1])})" * bool(width % side)
+            with f.block(f"WINOGRAD_EACH(j, {side}){guard}"):
                 store_result(f, vectors, self._total(j), at + j * apart, channel, count)
             return
         totals = {column * apart: self._total(ZERO + column) for column in range(side)}

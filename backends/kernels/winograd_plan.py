@@ -2,24 +2,28 @@
 
 import itertools
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
+import numpy as np
+
 from alohac.backends.kernels.combinations import operations_of
 from alohac.backends.kernels.costs import Work, kind_of
-from alohac.backends.kernels.interpolation import Transform, transform_of
+from alohac.backends.kernels.interpolation import Transform, overhang, transform_of
 from alohac.backends.kernels.matrix import product_work
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.sweep import Geometry, columns_of
 from alohac.backends.kernels.tiling import even_width, matrix_cycles, matrix_tile
 from alohac.ir.ops.window import Axis
-from alohac.ir.types import F32, Ints, ceil_div, round_up
+from alohac.ir.types import F32, Array, Ints, ceil_div, round_up
 
 _SIDES = range(2, 7)
 _MOST_TAPS = 16
 _MOST_LIVE_VECTORS = 96  # between the two passes of a transform, on the stack
 _BATCHES = 8, 14, 16, 24, 28, 32, 48, 64  # the most tiles that are transformed together
-_SHORTLIST = 3  # shapes of tile whose batches are compared
+_MOST_NEEDED, _LEAST_TRIMMED_STEPS = 0.94, 32  # for trimming to repay its code and its table
+_SHORTLIST = 4  # shapes of tile whose batches are compared
 _MEMORY_BYTES_PER_CYCLE = 10  # for weights that no cache of the core holds
 _CACHE_BYTES_PER_CYCLE = 48
 _OPERATION_CYCLES, _MOVE_CYCLES = 0.35, 1.4  # of a transform: for its arithmetic, and for each of its points
@@ -48,11 +52,12 @@ class Plan:
     down: Transform
     across: Transform
     batch: int = 1
+    trims: bool = False  # whether the one batch leaves out the products that its outer tiles do not need
     given_tile: tuple[int, int] | None = None
 
     @property
     def choice(self) -> Ints:
-        return self.down.side, self.across.side, self.batch
+        return self.down.side, self.across.side, self.batch, int(self.trims)
 
     @property
     def points(self) -> int:
@@ -66,6 +71,29 @@ class Plan:
     @property
     def tiles(self) -> int:
         return self.geometry.images * math.prod(self.grid)
+
+    @property
+    def _overhangs(self) -> list[tuple[int, Array]]:
+        geometry = self.geometry
+        return [overhang(self.down, geometry.vertical.outputs), overhang(self.across, geometry.horizontal.outputs)]
+
+    @property
+    def origin(self) -> list[int]:
+        """The row and the column at which the first tile's results start."""
+        return [-before * self.trims for before, _ in self._overhangs]
+
+    @cached_property
+    def needed(self) -> Array:
+        """[tiles of a batch, points]"""
+        return np.kron(*(own for _, own in self._overhangs)) if self.trims else np.ones((self.batch, self.points), bool)
+
+    @cached_property
+    def products_by_rows(self) -> dict[int, int]:
+        """How many points have a product of so many tiles."""
+        return Counter(filter(None, self.needed.sum(axis=0).tolist())) if self.trims else {self.batch: self.points}
+
+    def tile_for(self, rows: int) -> tuple[int, int]:
+        return even_width(rows, self.register_tile[0]), self.register_tile[1]
 
     @property
     def steps(self) -> int:
@@ -135,28 +163,40 @@ class Plan:
     @property
     def least_cycles(self) -> float:
         """With any batch."""
-        products = self.points * self.tiles * self.steps * self.outputs / self.products.lanes
+        products = (
+            (self.needed.sum() if self.trims else self.points * self.tiles)
+            * self.steps
+            * self.outputs
+            / self.products.lanes
+        )
         return self._with_products(1, products * step_cycles(self.products))
 
     @cached_property
     def cycles(self) -> float:
         """A batch must be clearly faster to deserve more of the cache."""
-        sizes = self.batch, self.outputs, self.steps
-        multiplying = self.points * matrix_cycles(self.products.isa, self.products, *sizes, self.register_tile)
+        isa, sizes = self.products.isa, (self.outputs, self.steps)
+        multiplying = sum(
+            points * matrix_cycles(isa, self.products, rows, *sizes, self.tile_for(rows))
+            for rows, points in self.products_by_rows.items()
+        )
         cycles = self._with_products(ceil_div(self.tiles, self.batch), multiplying)
         return cycles * (1 + self.used_bytes / self.cache_bytes / 8)
 
     def work(self) -> Work:
         kind, vectors = kind_of(self.products.x), self.tiles * (self.input_words + self.outputs) / self.products.lanes
-        batch = product_work(self.products, (self.batch, self.steps, self.outputs), self.register_tile)
-        work = Work().add(self.points * ceil_div(self.tiles, self.batch), batch)
+        work = Work()
+        for rows, points in self.products_by_rows.items():
+            product = product_work(self.products, (rows, self.steps, self.outputs), self.tile_for(rows))
+            work.add(points * ceil_div(self.tiles, self.batch), product)
         return work.add(self.points * vectors, {f"{kind}_load": 1, f"{kind}_op": self.across.side, f"{kind}_store": 1})
 
     def divided(self, threads: int) -> "Plan | None":
         """Smaller batches, of which each thread has one in the same scratch, unless phases are better shared."""
-        rounds, (rows, vectors) = ceil_div(self.tiles, self.batch // threads * threads or 1), self.register_tile
+        if self.trims:
+            return None
+        rounds = ceil_div(self.tiles, self.batch // threads * threads or 1)
         batches = dict.fromkeys(ceil_div(self.tiles, count * threads) for count in range(rounds, 2 * rounds + 1))
-        plans = (replace(self, batch=batch, given_tile=(even_width(batch, rows), vectors)) for batch in batches)
+        plans = (replace(self, batch=batch, given_tile=self.tile_for(batch)) for batch in batches)
         best = next((plan for plan in plans if plan.used_bytes * threads <= self.scratch_bytes), None)
         # Shared phases hand every point from one core to another.
         return best if best and best.cycles < self.cycles + 2 * self._transform_cycles else None
@@ -194,9 +234,13 @@ def plans_under(limit: float, products: Products, geometry: Geometry, cache_byte
         for down, across in itertools.product(*axes)
         if max(down.span, down.side) * across.points <= _MOST_LIVE_VECTORS and down.side * across.side > 1
     ]
+    trimmed = [
+        replace(s, batch=s.tiles, trims=True) for s in shapes if s.tiles <= _BATCHES[-1] and geometry.images == 1
+    ]
+    shapes += [shape for shape in trimmed if shape.needed.mean() < _MOST_NEEDED and shape.steps >= _LEAST_TRIMMED_STEPS]
     plans = []
     for shape in sorted(shapes, key=lambda shape: shape.least_cycles)[:_SHORTLIST]:
         if shape.least_cycles < limit:
-            batches = sorted({even_width(shape.tiles, most) for most in _BATCHES})
-            plans += sorted((replace(shape, batch=batch) for batch in batches), key=lambda plan: plan.cycles)[:3]
+            batches = [shape.tiles] if shape.trims else sorted({even_width(shape.tiles, most) for most in _BATCHES})
+            plans += sorted((replace(shape, batch=batch) for batch in batches), key=lambda plan: plan.cycles)[:2]
     return sorted((plan for plan in plans if plan.cycles < limit), key=lambda plan: plan.cycles)
