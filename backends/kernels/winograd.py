@@ -31,6 +31,7 @@ from alohac.ir.types import F32, I8, I16, U8, Array, Ints, ceil_div, round_up
 _LEAST_GAIN = 1.05  # that is worth larger weights and scratch
 _DIRECT = (0,)  # among the options
 _MOST_UNROLLED_POINTS = 36
+_MOST_UNROLLED_STEPS = 64  # with longer sums, the transforms take too little time to repay their code
 
 
 def _within(position: str, size: int, least: int) -> str:
@@ -171,7 +172,7 @@ class _Writer:
 
     def _pass(self, name: str, count: int) -> str:
         """The header of a loop over the lines of a tile, which is unrolled if the tile can stay in registers."""
-        is_small = self.plan.points <= _MOST_UNROLLED_POINTS
+        is_small = self.plan.points <= _MOST_UNROLLED_POINTS and self.plan.steps <= _MOST_UNROLLED_STEPS
         return f"WINOGRAD_EACH({name}, {count})" if is_small else f"for (int {name} = 0; {name} < {count}; {name}++)"
 
     def _find_pixels(self, image: Index) -> None:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -28,6 +28,7 @@ _MEMORY_BYTES_PER_CYCLE = 10  # for weights that no cache of the core holds
 _CACHE_BYTES_PER_CYCLE = 48
 _OPERATION_CYCLES, _MOVE_CYCLES = 0.35, 1.4  # of a transform: for its arithmetic, and for each of its points
 _DIRECT_OVERHEAD = 1.12  # for loops and loads, which `matrix_cycles` counts too
+_LAST_BLOCK = 1.04
 _WORD = 4
 
 
@@ -109,7 +110,17 @@ class Plan:
 
     @cached_property
     def register_tile(self) -> tuple[int, int]:
-        return self.given_tile or matrix_tile(self.products.isa, self.products, self.batch, self.outputs, self.steps)
+        """One that divides the channels is preferred, because a last block would repeat most of the code."""
+        if self.given_tile:
+            return self.given_tile
+        isa, products, needed = self.products.isa, self.products, self.outputs // self.products.lanes
+        _, vectors = tile = matrix_tile(isa, products, self.batch, self.outputs, self.steps)
+        if not needed % vectors:
+            return tile
+        widths = [width * products.lanes for width in range(2, vectors + 2) if not needed % width]
+        tiles = [tile, *(matrix_tile(isa, products, self.batch, width, self.steps) for width in widths)]
+        cycles = partial(matrix_cycles, isa, products, self.batch, self.outputs, self.steps)
+        return min(tiles, key=lambda own: cycles(own) * (_LAST_BLOCK if needed % own[1] else 1))
 
     @property
     def block(self) -> int:
