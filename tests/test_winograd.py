@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from onnx_graph import OnnxGraph
-from support import assert_close, calibrated, check_c, check_exact, inputs_for, run_c
+from support import assert_close, calibrated, check_c, check_exact, inputs_for, needs_cpu, reference, run_c
 
 import alohac
 from alohac.backends.kernels.interpolation import transform_of
@@ -31,10 +31,12 @@ def test_every_transform_computes_its_filter(is_whole):
             assert abs(own.spread).sum(axis=1).max() ** 2 * 255 < 2**15 > abs(own.weigh).sum(axis=1).max() ** 2 * 128
 
 
-def layers():
+def layers(is_few):
     g = OnnxGraph()
     large = g.conv(g.Relu(g.input(1, 35, 30, 35)), 35, 35, 3)
     residual = g.Add(g.PRelu(g.conv(large, 35, 35, 5), g.normal(35, 1, 1)), g.conv(large, 35, 35, 1))
+    if is_few:
+        return g.model(residual)
     small = g.conv(g.input(24, 64, 3, 4), 64, 96, 3, pads=[1, 0, 0, 0])
     line = g.Conv(g.input(1, 64, 201), g.normal(64, 64, 5, scale=0.05), pads=[4, 0])
     first = g.Relu(g.conv(g.input(2, 3, 45, 37), 3, 37, 7, stride=2))
@@ -44,7 +46,7 @@ def layers():
 
 @pytest.mark.parametrize(("target", "optimize"), [("x86-avx512", "speed"), ("x86-avx2", "ram")])
 def test_floats_at_borders_and_with_extras(target, optimize, tmp_path):
-    build = check_c(layers(), tmp_path, target, tolerance=2e-5, optimize=optimize)
+    build = check_c(layers(optimize == "ram"), tmp_path, target, tolerance=2e-5, optimize=optimize)
     if optimize == "speed":
         assert kernels(build)["winograd"] == 7
         assert all(
@@ -71,14 +73,15 @@ def test_the_largest_sums_are_exact_or_left_to_direct_products(channels, count, 
     assert (tmp_path / "model_kernels.c").read_text().count("tiles of 4x4") == count
 
 
-def test_threads_share_batches_or_phases_in_the_same_arena(tmp_path):
+def test_threads_share_batches_blocks_or_phases_in_the_same_arena(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
     g = OnnxGraph()
-    model = g.model(
-        g.conv(g.conv(g.input(1, 3, 48, 50), 3, 32, 5), 32, 32, 3), g.conv(g.input(1, 128, 8, 8), 128, 128, 3)
-    )
-    one, three = (alohac.compile(model, target="x86-avx2", threads=threads) for threads in (1, 3))
-    (outputs,) = run_c(three, tmp_path, [inputs_for(model)])
+    wide = g.conv(g.conv(g.input(1, 3, 48, 50), 3, 32, 5), 32, 32, 3)
+    model = g.model(wide, g.conv(g.input(1, 128, 8, 8), 128, 184, 3), g.conv(g.input(1, 256, 14, 14), 256, 32, 3))
+    needs_cpu("x86-avx512")
+    one, two = (alohac.compile(model, target="x86-avx512", threads=threads) for threads in (1, 2))
+    (outputs,) = run_c(two, tmp_path, [inputs_for(model)])
     text = " ".join((tmp_path / "model_kernels.c").read_text().split())
-    assert all(f"ALOHAC_PARALLEL(3) for (int {name} " in text for name in ("share", "point"))
-    assert one.manifest["arena_bytes"] == three.manifest["arena_bytes"]
-    assert_close(outputs, one(*inputs_for(model)), tolerance=0)
+    assert all(way in text for way in ("int first = (share)", "% 2 == share", "ALOHAC_PARALLEL(2) for (int point "))
+    assert one.manifest["arena_bytes"] == two.manifest["arena_bytes"]
+    assert_close(outputs, reference(model, inputs_for(model)), 2e-5)

@@ -18,6 +18,7 @@ from alohac.backends.kernels.tiling import even_width, matrix_cycles, matrix_til
 from alohac.ir.ops.window import Axis
 from alohac.ir.types import F32, Array, Ints, ceil_div, round_up
 
+SHARED_VECTORS = 4
 _SIDES = range(2, 7)
 _MOST_TAPS = 16
 _MOST_LIVE_VECTORS = 96  # between the two passes of a transform, on the stack
@@ -63,6 +64,12 @@ class Plan:
     @property
     def points(self) -> int:
         return self.down.points * self.across.points
+
+    @property
+    def spare_bits(self) -> int:
+        """The power of two in the transforms' gain. The odd rest has an inverse modulo 2^32."""
+        gain = self.down.gain * self.across.gain
+        return (gain & -gain).bit_length() - 1
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -147,20 +154,26 @@ class Plan:
         return 0 if self.is_in_place else self.points * self.point_stride(self.input_words) * _WORD
 
     @property
+    def sums_bytes(self) -> int:
+        return self.points * self.point_stride(self.row_words[1]) * _WORD
+
+    @property
     def used_bytes(self) -> int:
-        return self.sums_offset + self.points * self.point_stride(self.row_words[1]) * _WORD
+        return self.sums_offset + self.sums_bytes
 
     @property
     def scratch_bytes(self) -> int:
-        """With room for the odd strides of two threads."""
-        return self.used_bytes + 4 * self.points * self.products.lanes * _WORD
+        """With room for threads to divide it: for their odd strides, and for the sums of a few narrow blocks."""
+        more = 0 if self.is_in_place else self.batch * max(0, SHARED_VECTORS - self.register_tile[1])
+        return self.used_bytes + (more + SHARED_VECTORS + 1) * self.points * self.products.lanes * _WORD
 
     @property
     def weight_bytes(self) -> int:
         return self.points * self.steps * self.outputs * _WORD
 
     @cached_property
-    def _transform_cycles(self) -> float:
+    def transforming(self) -> float:
+        """Its cycles."""
         down, across = self.down, self.across
         spreading = down.span * operations_of(across.spread) + across.points * operations_of(down.spread)
         collecting = across.points * operations_of(down.collect) + down.side * operations_of(across.collect)
@@ -169,7 +182,7 @@ class Plan:
         return self.tiles * transform_cycles(operations, moves) / self.products.lanes
 
     def _with_products(self, batches: int, multiplying: float) -> float:
-        return with_fetching(multiplying, batches, self.weight_bytes, self.cache_bytes) + self._transform_cycles
+        return with_fetching(multiplying, batches, self.weight_bytes, self.cache_bytes) + self.transforming
 
     @property
     def least_cycles(self) -> float:
@@ -200,17 +213,6 @@ class Plan:
             product = product_work(self.products, (rows, self.steps, self.outputs), self.tile_for(rows))
             work.add(points * ceil_div(self.tiles, self.batch), product)
         return work.add(self.points * vectors, {f"{kind}_load": 1, f"{kind}_op": self.across.side, f"{kind}_store": 1})
-
-    def divided(self, threads: int) -> "Plan | None":
-        """Smaller batches, of which each thread has one in the same scratch, unless phases are better shared."""
-        if self.trims:
-            return None
-        rounds = ceil_div(self.tiles, self.batch // threads * threads or 1)
-        batches = dict.fromkeys(ceil_div(self.tiles, count * threads) for count in range(rounds, 2 * rounds + 1))
-        plans = (replace(self, batch=batch, given_tile=self.tile_for(batch)) for batch in batches)
-        best = next((plan for plan in plans if plan.used_bytes * threads <= self.scratch_bytes), None)
-        # Shared phases hand every point from one core to another.
-        return best if best and best.cycles < self.cycles + 2 * self._transform_cycles else None
 
 
 def step_cycles(products: Products) -> float:
