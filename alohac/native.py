@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+from numpy import ndarray
 
 from alohac import toolchain
 from alohac.backends.emit.project import Project
@@ -52,7 +53,7 @@ class LoadedModel:
         self.states = {port.name: view for port, view in inputs if port.is_state}
         given = [(port, view) for port, view in inputs if not port.is_state]
         self._given = [(number, port, view, view.dtype, view.shape) for number, (port, view) in enumerate(given)]
-        self._names = [port.name for port, _ in given]
+        self._input_count = len(given)
         counts = {port["counts"]: (port["axis"], view) for port, view in outputs if "counts" in port}
         self._results = [
             (view, counts.get(port["name"])) for port, view in outputs if not port.keys() & {"counts", "updates"}
@@ -66,7 +67,7 @@ class LoadedModel:
         self._lock = threading.Lock()
 
     def _view(self, port: dict[str, Any]) -> Array:
-        return np.ndarray(port["shape"], port["dtype"], self._arena.data, port["arena_offset"])
+        return ndarray(port["shape"], port["dtype"], self._arena.data, port["arena_offset"])
 
     def run(self) -> None:
         if self._run():
@@ -74,15 +75,14 @@ class LoadedModel:
 
     def infer(self, inputs: Sequence[npt.ArrayLike], named: Mapping[str, npt.ArrayLike]) -> tuple[Array, ...]:
         """Copies in, runs, and copies out. Safe to call from several threads."""
-        if named or len(inputs) != len(self._names):
-            if len(inputs) > len(self._names) or named.keys() != set(self._names[len(inputs) :]):
-                raise InputError(f"the model takes {len(self._names)} input(s): {', '.join(map(repr, self._names))}")
-            inputs = [*inputs, *(named[name] for name in self._names[len(inputs) :])]
-        # Plain loops and no calls, since each would add a tenth to the time of a small model.
-        with self._lock:
+        if named or len(inputs) != self._input_count:
+            inputs = self._in_order(inputs, named)
+        # Plain loops, and neither calls nor `with`, since each would add a tenth to the time of a small model.
+        self._lock.acquire()
+        try:
             for number, port, view, dtype, shape in self._given:
                 given = inputs[number]
-                is_alike = type(given) is np.ndarray and given.dtype is dtype and given.shape == shape
+                is_alike = type(given) is ndarray and given.dtype is dtype and given.shape == shape
                 view[...] = given if is_alike else _converted(port, given)
             if self._run():
                 raise ConstraintError(_FAILURE)
@@ -90,6 +90,14 @@ class LoadedModel:
             for view, count in self._results:
                 outputs += (trimmed(view, *count).copy() if count else view.copy(),)
             return outputs
+        finally:
+            self._lock.release()
+
+    def _in_order(self, inputs: Sequence[npt.ArrayLike], named: Mapping[str, npt.ArrayLike]) -> list[npt.ArrayLike]:
+        names = [port.name for _, port, *_ in self._given]
+        if len(inputs) > len(names) or named.keys() != set(names[len(inputs) :]):
+            raise InputError(f"the model takes {len(names)} input(s): {', '.join(map(repr, names))}")
+        return [*inputs, *(named[name] for name in names[len(inputs) :])]
 
     def reset(self) -> None:
         with self._lock:

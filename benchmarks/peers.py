@@ -43,7 +43,7 @@ class Job:
 def ours(path, inputs, reloads=False, **options):
     """A run overwrites its inputs. If its time depends on them, `reloads` copies them in again, on the clock."""
     build = alohac.compile(path, **options)
-    native = build.native
+    native, reloads = build.native, reloads or any(step["kernel"] == "sparse" for step in build.manifest["steps"])
     ports = [port for port in build.manifest["outputs"] if "counts" not in port]
 
     def reload_and_run():
