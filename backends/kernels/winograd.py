@@ -48,9 +48,9 @@ class WinogradKernel(ConvKernel):
         if (x.dtype, weights.dtype) != (U8, I8) or not direct.dot or geometry.planar:
             return []
         halves = Products(self.isa, I16, I16, self.isa.dots_for(I16, I16)[0])
-        whole = plans_under(limit, halves, geometry, self.cache_bytes)
-        largest = _largest_sum(weights.array) if whole else 0
-        return [plan for plan in whole if largest << plan.spare_bits < 2**31]
+        if not plans_under(limit, halves, geometry, self.cache_bytes):
+            return []  # without a look at the weights
+        return plans_under(limit, halves, geometry, self.cache_bytes, 31 - _largest_sum(weights.array).bit_length())
 
     def options(self, node: Node) -> list[Ints]:
         return [*(plan.choice for plan in self._plans(node)), _DIRECT]

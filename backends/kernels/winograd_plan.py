@@ -239,14 +239,17 @@ def transforms_along(axis: Axis, is_whole: bool) -> list[Transform]:
 
 
 @lru_cache(maxsize=1024)
-def plans_under(limit: float, products: Products, geometry: Geometry, cache_bytes: int) -> list[Plan]:
-    """The best batches of the best shapes of tile that take fewer cycles, fastest first."""
+def plans_under(
+    limit: float, products: Products, geometry: Geometry, cache_bytes: int, free_bits: int = 32
+) -> list[Plan]:
+    """The best batches of the best shapes of tile that take fewer cycles, fastest first. Sums leave `free_bits`."""
     axes = (transforms_along(axis, products.x != F32) for axis in (geometry.vertical, geometry.horizontal))
     shapes = [
         Plan(products, geometry, cache_bytes, down, across)
         for down, across in itertools.product(*axes)
         if max(down.span, down.side) * across.points <= _MOST_LIVE_VECTORS and down.side * across.side > 1
     ]
+    shapes = [shape for shape in shapes if shape.spare_bits <= free_bits]
     trimmed = [
         replace(s, batch=s.tiles, trims=True) for s in shapes if s.tiles <= _BATCHES[-1] and geometry.images == 1
     ]
