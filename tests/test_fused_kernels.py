@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_graph import OnnxGraph
-from support import assert_close, check_c, inputs_for, reference
+from support import assert_close, check_c, inputs_for, needs_cpu, reference, run_c
 
 import alohac
 from alohac.ir.interpreter import interpret
@@ -137,3 +137,14 @@ def test_logarithms_and_powers_keep_their_relative_accuracy_and_their_edges():
         expected = [np.float32(y) for y in (np.log(wide), wide**-0.75, 1 / wide, np.log1p(np.exp(np.log(wide))))]
     for got, wanted, tolerance in zip(build(values), expected, (4e-7, 1e-5, 2e-7, 1e-5), strict=True):
         np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=1e-44)
+
+
+@pytest.mark.parametrize("target", ["x86-avx2", "x86-avx512"])
+def test_long_sums_lose_few_bits(target, tmp_path):
+    """In one chain, the same term is rounded the same way each time, and the sum is off by 1e-4."""
+    needs_cpu(target)
+    g, depth = OnnxGraph(), 20_011
+    x, ones = g.input(7, depth), np.ones((depth, 40), np.float32)
+    build = alohac.compile(g.model(g.MatMul(x, ones), g.MatMul(x, g.input(depth, 40))), target=target)
+    (outputs,) = run_c(build, tmp_path, [[np.full((7, depth), 0.1, np.float32), ones]])
+    assert_close(outputs, [np.full((7, 40), depth / 10, np.float32)] * 2, 5e-6)

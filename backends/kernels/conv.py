@@ -11,6 +11,7 @@ from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.epilogue import (
     Epilogue,
     StagedEpilogue,
+    accumulator,
     channel_loads,
     epilogue_work,
     start_sums,
@@ -18,7 +19,7 @@ from alohac.backends.kernels.epilogue import (
 from alohac.backends.kernels.isa import Dot, InstructionSet
 from alohac.backends.kernels.layer import LayerKernel
 from alohac.backends.kernels.loops import Blocks, Stream, blocks_of, rounds_of, steps
-from alohac.backends.kernels.matrix import prefetch_next, product_step
+from alohac.backends.kernels.matrix import in_parts, prefetch_next, product_step
 from alohac.backends.kernels.products import Products
 from alohac.backends.kernels.sweep import Columns, Geometry, Sweep, Tile, columns_of
 from alohac.backends.kernels.tiling import matrix_tile
@@ -266,17 +267,21 @@ class _Sums:
         whole_run = _rows_are_contiguous(geometry, self.depth)
         with f.loop("kx", taps[:1] if whole_run else taps, scoped=False) as tap:
             first, x_type = self.sweep.under(pixels[0], tap), C_TYPES[products.x]
-            streams = [
-                Stream(x_type, "in", first, products.depth * geometry.channel_stride),
-                products.weight_stream("w", tap * (self.depth * width), products.depth * width),
-            ]
             apart = {pixel: self.sweep.under(pixel, tap).offset - first.offset for pixel in pixels}
             count = self.depth * (len(taps) if whole_run else 1) // products.depth
-            for (x, x_index), (w, w_index) in steps(f, count, streams, unroll):
-                inputs = {pixel: products.splat_input(x, x_index + distance) for pixel, distance in apart.items()}
-                if self.prefetching_pixels:
-                    rows = blocks_of(geometry.horizontal.outputs, self.prefetching_pixels)
-                    prefetch_next(f, w, ZERO, (count, width), rows, tile.column, Index.of("i") if count > 1 else ZERO)
-                product_step(
-                    f, products, inputs, [products.load_weights(w, w_index, at * products.depth) for at in offsets]
-                )
+            x_step, w_step = products.depth * geometry.channel_stride, products.depth * width
+            sums = [accumulator(pixel, vector) for pixel in pixels for vector in range(len(offsets))]
+            for part, length in in_parts(f, products, sums, count):
+                streams = [
+                    Stream(x_type, "in", first + part * x_step, x_step),
+                    products.weight_stream("w", tap * (self.depth * width) + part * w_step, w_step),
+                ]
+                for (x, x_index), (w, w_index) in steps(f, length, streams, unroll):
+                    inputs = {pixel: products.splat_input(x, x_index + distance) for pixel, distance in apart.items()}
+                    if self.prefetching_pixels:
+                        rows = blocks_of(geometry.horizontal.outputs, self.prefetching_pixels)
+                        step = part + Index.of("i") if length > 1 else part
+                        prefetch_next(f, w, ZERO, (count, width), rows, tile.column, step)
+                    product_step(
+                        f, products, inputs, [products.load_weights(w, w_index, at * products.depth) for at in offsets]
+                    )

@@ -9,10 +9,12 @@ from alohac.backends.kernels.costs import Work
 from alohac.backends.kernels.epilogue import accumulator
 from alohac.backends.kernels.loops import Blocks, Dimension, blocks_of
 from alohac.backends.kernels.products import Products
+from alohac.backends.kernels.tiling import even_width
 from alohac.ir.types import F32, ceil_div
 
 _LINE_WORDS = 16
 _ONE_RUN = Dimension(1, (0, 0))
+_PART_STEPS = 192
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,21 @@ def product_step(f: Code, products: Products, inputs: dict[int, str], weights: S
     for name, declaration in passing.items():
         pairs = [(other, name) if held is xs else (name, other) for other in held]
         f.row([declaration, *(products.step(accumulator(int(x[1:]), int(w[1:])), x, w) for x, w in pairs)])
+
+
+def in_parts(f: Code, products: Products, sums: Sequence[str], steps: int) -> Iterator[tuple[Index, int]]:
+    """Yields each part's first step and its length. A long float sum rounds far less in parts that start from zero."""
+    if not (products.isa.has_large_caches and products.sum == F32 and steps >= 2 * _PART_STEPS):
+        yield ZERO, steps
+        return
+    with f.block():
+        f.line(f"vf32 earlier[] = {{{', '.join(sums)}}}, *total = earlier;")
+        f.line("ALOHAC_PIN(total); /* keeps them out of the registers */")
+        for parts in blocks_of(steps, even_width(steps, _PART_STEPS)):
+            with f.loop("part", parts.starts) as first:
+                f.line(" = ".join([*sums, "vf32_splat(0.0f);"]))
+                yield first, parts.width
+                f.row([f"total[{n}] = {name} = vf32_add({name}, total[{n}]);" for n, name in enumerate(sums)])
 
 
 @dataclass(frozen=True)
@@ -87,28 +104,35 @@ def multiply_block(
     pins = (
         products.isa.has_large_caches and products.x == F32 and left.column_stride == 1 and 0 < left.row_stride < depth
     )
+
+    def step(first: Index, height: int, outer: Index, k: Index) -> None:
+        x = left.at(first, k * products.depth) + outer * runs.strides[0]
+        w = right.at(k * products.depth, ZERO) + outer * runs.strides[1]
+        pointer = left.pointer
+        if pins:
+            f.row([f"const float *under = {address(pointer, x)};", "ALOHAC_PIN(under);"])
+            pointer, x = "under", ZERO
+        inputs = {n: products.splat_input(pointer, x + n * left.row_stride) for n in range(height)}
+        loads = [
+            products.load_weights(right.pointer, w, at * products.depth)
+            if products.dot
+            else dialect.load(products.weights, right.pointer, w + at * right.column_stride, count)
+            for at, count in vectors
+        ]
+        if prefetches:
+            prefetch_next(f, right.pointer, right.start, (depth, width), rows, first, k)
+        product_step(f, products, inputs, loads)
+
     for run in rows:
         with f.shared_loop("row", run.starts) as first:
             for vector in range(len(vectors)):
                 starts = [f"{accumulator(row, vector)} = {accumulator(0, vector)}" for row in range(1, run.width)]
                 f.line(f"{products.sum_type} {', '.join([f'{accumulator(0, vector)} = {zero}', *starts])};")
-            with f.loop("run", range(runs.size), scoped=False) as outer, f.loop("k", range(depth)) as k:
-                x = left.at(first, k * products.depth) + outer * runs.strides[0]
-                w = right.at(k * products.depth, ZERO) + outer * runs.strides[1]
-                pointer = left.pointer
-                if pins:
-                    f.row([f"const float *under = {address(pointer, x)};", "ALOHAC_PIN(under);"])
-                    pointer, x = "under", ZERO
-                inputs = {n: products.splat_input(pointer, x + n * left.row_stride) for n in range(run.width)}
-                loads = [
-                    products.load_weights(right.pointer, w, at * products.depth)
-                    if products.dot
-                    else dialect.load(products.weights, right.pointer, w + at * right.column_stride, count)
-                    for at, count in vectors
-                ]
-                if prefetches:
-                    prefetch_next(f, right.pointer, right.start, (depth, width), rows, first, k)
-                product_step(f, products, inputs, loads)
+            sums = [accumulator(row, vector) for row in range(run.width) for vector in range(len(vectors))]
+            with f.loop("run", range(runs.size), scoped=False) as outer:
+                for part, length in in_parts(f, products, sums, depth):
+                    with f.loop("k", range(length)) as k:
+                        step(first, run.width, outer, part + k)
             for row in range(run.width):
                 for vector, (column, count) in enumerate(vectors):
                     yield Sum(accumulator(row, vector), first + row, column, count)

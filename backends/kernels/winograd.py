@@ -1,5 +1,6 @@
 """Convolutions by Winograd's method, which needs a fraction of the products."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +34,7 @@ class WinogradKernel(ConvKernel):
 
     name = "winograd"
 
-    def _plans(self, node: Node) -> list[Plan | StripPlan]:
+    def _plans(self, node: Node) -> Sequence[Plan | StripPlan]:
         """Those that beat direct products, fastest first."""
         op, geometry, (x, weights) = node.op, layer_geometry(node, node.rows), node.inputs[:2]
         is_plain = isinstance(op, Conv) and op.groups == 1 and not op.four_bit
