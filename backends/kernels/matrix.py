@@ -52,7 +52,7 @@ def in_parts(f: Code, products: Products, sums: Sequence[str], steps: int) -> It
         f.line("ALOHAC_PIN(total); /* keeps them out of the registers */")
         for parts in blocks_of(steps, even_width(steps, _PART_STEPS)):
             with f.loop("part", parts.starts) as first:
-                f.line(" = ".join([*sums, "vf32_splat(0.0f);"]))
+                f.row([f"{sums[0]} = vf32_splat(0.0f);", *(f"{name} = {sums[0]};" for name in sums[1:])])
                 yield first, parts.width
                 f.row([f"total[{n}] = {name} = vf32_add({name}, total[{n}]);" for n, name in enumerate(sums)])
 
