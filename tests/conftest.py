@@ -9,16 +9,14 @@ from models import small_cnn
 
 from alohac.cli import main
 
-EVERYDAY_SEEDS = 2
-SLOW_TARGETS = ("x86-avx512", "cortex-m55", "cortex-a9", "aarch64", "riscv64")
+SLOW_TARGETS = ("x86-avx512", "cortex-m55", "cortex-a9", "aarch64", "aarch64-dotprod", "riscv64")
 
 
 def pytest_collection_modifyitems(items):
-    """Everyday runs leave out most seeds, and the processors that are much like another."""
+    """Everyday runs have one seed, and one processor each of scalar C, vectors and microcontrollers."""
     for item in items:
         given = item.callspec.params if hasattr(item, "callspec") else {}
-        seed, target = given.get("seed", 0), given.get("target")
-        if seed >= EVERYDAY_SEEDS or target in SLOW_TARGETS or (seed and target not in (None, "c", "x86-avx2")):
+        if given.get("seed") or given.get("target") in SLOW_TARGETS:
             item.add_marker("slow")
 
 

@@ -176,6 +176,7 @@ def test_a_budget_beyond_16_bits_leaves_the_whole_model_in_float():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_every_family_of_operators_calibrates(family):
     g = OnnxGraph(opset=21)
     model = g.model(*family(g))

@@ -20,6 +20,7 @@ MUTANTS = 40 * int(os.environ.get("ALOHAC_TEST_SEEDS", "4"))
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "air"])
+@pytest.mark.slow
 def test_mutants_compile_or_are_refused(suffix, tmp_path):
     models = [(small_cnn(), {}), (control_flow(), {}), (detections(), {}), (streaming(), {"state": STATES})]
     for number, (model, options) in enumerate(models):

@@ -35,6 +35,7 @@ def test_generated_kernels_match_onnxruntime(family, target, tmp_path):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_reference_kernels_match_onnxruntime(family, tmp_path):
     build = check_c(model_of(family), tmp_path, reference_kernels=True)
     assert not {step["kernel"] for step in build.manifest["steps"]} & {"conv", "pool", "softmax", "recurrent"}

@@ -50,6 +50,7 @@ def awkward_layers():
 
 @pytest.mark.parametrize("with_data", [False, True])
 @pytest.mark.parametrize("target", SMALL_MEMORIES)
+@pytest.mark.slow
 def test_every_layer_is_rewritten_until_the_engine_takes_it(target, with_data, tmp_path):
     model, arch = awkward_layers(), edited_architecture(target, tmp_path / "arch.yaml", *SMALL_MEMORIES[target])
     options = calibrated(model) if with_data else {}
@@ -62,6 +63,7 @@ def test_every_layer_is_rewritten_until_the_engine_takes_it(target, with_data, t
 
 @pytest.mark.parametrize("target", PLATFORMS)
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_random_networks_equal_the_interpreter_and_near_float(seed, target, tmp_path):
     model = random_cnn(seed + 20)
     options, tolerance = (calibrated(model), TOLERANCES.get(target, 0.02)) if seed % 2 else ({}, 0.02)

@@ -51,6 +51,7 @@ def large_model():
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
 @pytest.mark.parametrize("target", ["c", "x86-avx2", "x86-avx512", *PLATFORMS])
+@pytest.mark.slow
 def test_builds_without_warnings(target, compiler, tmp_path):
     needs(compiler)
     alohac.compile(small_cnn(), target=target, **on_accelerators(target)).save(tmp_path)
@@ -146,6 +147,7 @@ def test_any_tensor_name_compiles(tmp_path):
     assert alohac.compile(tmp_path / "source/final.air").manifest["steps"][2]["name"] == "line\nbreak"
 
 
+@pytest.mark.slow
 def test_the_same_input_gives_the_same_bytes(cnn_file, tmp_path):
     for seed in "12":
         options = ("--target", "neuraghe", "--dump-ir", "-o", tmp_path / seed)
@@ -176,7 +178,8 @@ def test_changed_flags_rebuild(tmp_path):
     assert "U my_hook" in shell("nm", tmp_path / "libmodel.a")
 
 
-@pytest.mark.parametrize("calibrates", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("calibrates", [False, True])
+@pytest.mark.slow
 def test_threads_change_no_result(calibrates, tmp_path):
     g = OnnxGraph()
     x = g.Relu(g.conv(g.input(2, 3, 40, 40), 3, 32, 3))

@@ -30,6 +30,7 @@ def qdq(g, x, scale, zero=0):
 
 
 @pytest.mark.parametrize(("target", "precision"), [*(("c", p) for p in PRECISIONS), ("neuraghe", "q16")])
+@pytest.mark.slow
 def test_the_example_keeps_its_accuracy(cli, target, precision, tmp_path):
     options = "--target", target, "--precision", precision, "--calibrate", EXAMPLES / "digits_calib.npz"
     status, summary, _ = cli(EXAMPLES / "digits.onnx", *options, "-o", tmp_path)
@@ -114,6 +115,7 @@ def test_quantized_ports_take_integers_and_say_what_they_mean(cli, tmp_path):
 
 @pytest.mark.parametrize("precision", ["int8", "int4", "q16"])
 @pytest.mark.parametrize("family", [small_cnn, operators, recurrences])
+@pytest.mark.slow
 def test_the_exported_model_means_the_same_to_onnxruntime(family, precision):
     build, inputs = quantized(family(), precision), inputs_for(family())
     exported = build.to_qdq()
@@ -124,6 +126,7 @@ def test_the_exported_model_means_the_same_to_onnxruntime(family, precision):
 
 
 @pytest.mark.parametrize(("family", "target"), [(operators, "x86-avx2"), (recurrences, "c"), (small_cnn, "neuraghe")])
+@pytest.mark.slow
 def test_quantized_dumps_print_back_and_resume(family, target, tmp_path):
     quantized(family(), None, target=target, io="quantized", dump_ir=True).save(tmp_path / "first")
     for dump in sorted((tmp_path / "first/ir").glob("*.air"))[8:]:

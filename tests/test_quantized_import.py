@@ -41,6 +41,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_static_models_stay_in_integers(form, tmp_path):
     model = static(**FORMS[form])
     build, inputs = alohac.compile(model, target="host"), inputs_for(model)

@@ -26,6 +26,7 @@ def tall_network():
 
 
 @pytest.mark.parametrize("target", ["c", "x86-avx2", "cortex-m4", "cortex-m55"])
+@pytest.mark.slow
 def test_streaming_changes_no_bit_and_shrinks_the_arena(cli, target, tmp_path):
     fast, small = (
         quantized(tall_network(), "int8", target=target, io="quantized", optimize=o) for o in ("speed", "ram")

@@ -43,6 +43,7 @@ def every_integer_kernel():
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("int8", 0.1), ("int4", 0.5), ("q16", 0.01), ("q8w16", 0.05)])
+@pytest.mark.slow
 def test_real_hvx_code_equals_the_interpreter(precision, tolerance, tmp_path):
     needs("aarch64-linux-gnu-gcc", "qemu-aarch64", "clang-19", "ld.lld-19", "qemu-hexagon")
     model, variables = every_integer_kernel(), OPTIMIZED | {"CROSS": "1"}

@@ -55,6 +55,7 @@ def test_floats_at_borders_and_with_extras(target, optimize, tmp_path):
 
 
 @pytest.mark.parametrize(("target", "count"), [("x86-avx512", 1), ("x86-avx2", 3)])
+@pytest.mark.slow
 def test_bytes_are_exact(target, count, tmp_path):
     g = OnnxGraph()
     x = g.Relu(g.conv(g.input(1, 68, 15, 16), 68, 92, 3))
