@@ -28,6 +28,10 @@ def _largest_sum(filters: Array) -> int:
     return 255 * max(int(abs(part.sum(axis=1, dtype=np.int64)).max()) for part in (rows.clip(min=0), rows.clip(max=0)))
 
 
+def _choices(plans: Sequence[Plan | StripPlan]) -> list[Ints]:
+    return [*(plan.choice for plan in plans), _DIRECT]
+
+
 @dataclass(frozen=True)
 class WinogradKernel(ConvKernel):
     """A run of only some rows uses direct products."""
@@ -54,11 +58,12 @@ class WinogradKernel(ConvKernel):
         return plans_under(limit, halves, geometry, self.cache_bytes, 31 - _largest_sum(weights.array).bit_length())
 
     def options(self, node: Node) -> list[Ints]:
-        return [*(plan.choice for plan in self._plans(node)), _DIRECT]
+        return _choices(self._plans(node))
 
     def _winograd(self, node: Node, rows: range) -> Plan | StripPlan | None:
-        choice = self.chosen(node) if rows == node.rows else _DIRECT
-        return None if choice == _DIRECT else next(plan for plan in self._plans(node) if plan.choice == choice)
+        plans = self._plans(node) if rows == node.rows else []
+        choice = self.tuning.pick(self.name, node, _choices(plans))
+        return next((plan for plan in plans if plan.choice == choice), None)
 
     def limitation(self, node: Node) -> str | None:
         return super().limitation(node) or (None if self._plans(node) else "it would gain nothing by the method")
